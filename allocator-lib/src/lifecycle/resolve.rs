@@ -255,6 +255,10 @@ fn unknown_pool(facts: &Facts<'_>, claim: &Claim) -> AcquireError {
             claim.pool,
             names.join(", ")
         ),
+        ([_, ..], Some(option)) if option == claim.pool.as_str() => format!(
+            "there is no pool \"{option}\", and the option {option}= takes a name. The pools are: {}.",
+            names.join(", ")
+        ),
         ([], _) => format!(
             "there is no pool \"{}\": no devices were detected, and the configuration defines \
                  none. Run `devlease doctor`, or add `optional` to start without",

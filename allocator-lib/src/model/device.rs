@@ -54,6 +54,9 @@ pub struct Device {
     /// The card that it is a part of. A cordon on that covers it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+    /// What size of part it is, such as `3g.40gb`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
     /// The board, shell or part that an IP must be built for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub board: Option<String>,
@@ -81,6 +84,7 @@ impl Device {
             memory: None,
             aliases: Vec::new(),
             parent: None,
+            profile: None,
             board: None,
             ip: None,
             attributes: BTreeMap::new(),

@@ -53,11 +53,13 @@ impl Request {
                 None => (item, None),
             };
             let key = key.trim().to_ascii_lowercase();
-            let outcome = if LATER_OPTIONS.contains(&key.as_str()) && is_pool(&key) {
-                parser.start_claim(&key, value)
-            } else {
-                parser.item(&key, value)
+            let is_claim = match key.as_str() {
+                // Pools are often called this, and no profile or board is spelled like a count.
+                "mig" | "board" => value.is_none_or(is_count),
+                key => LATER_OPTIONS.contains(&key) && is_pool(key),
             };
+            let outcome =
+                if is_claim { parser.start_claim(&key, value) } else { parser.item(&key, value) };
             outcome.map_err(|problem| RequestError::Item { item: item.to_owned(), problem })?;
         }
         parser.request.claims.retain(|claim| claim.count != Count::Exactly(0));
@@ -113,6 +115,8 @@ impl Parser {
             "id" => self.id(required("0")?),
             "model" => set(&mut self.claim()?.model, pattern(required("a100")?)?),
             "memory" => set(&mut self.claim()?.memory, size(required("40G")?)?),
+            "mig" => set(&mut self.claim()?.profile, profile(required("3g.40gb")?)?),
+            "board" => set(&mut self.claim()?.board, required("xc7a35t")?.to_lowercase()),
             "ip" => set(&mut self.claim()?.ip, required("vadd")?.parse().map_err(text)?),
             "topology" => set(&mut self.claim()?.topology, required("pack")?.parse()?),
             "shared" => flag(&mut self.claim()?.shared, value),
@@ -178,6 +182,10 @@ impl Parser {
     }
 }
 
+fn is_count(value: &str) -> bool {
+    value.parse::<usize>().is_ok() || value.eq_ignore_ascii_case("all")
+}
+
 fn text(error: NameError) -> String {
     error.to_string()
 }
@@ -223,6 +231,17 @@ fn size(value: &str) -> Result<u64, String> {
         Ok(size) if value.ends_with(char::is_alphabetic) => Ok(size.0),
         _ => Err("give a size with its unit, such as 40G (decimal) or 40Gi (binary)".into()),
     }
+}
+
+/// Tools print a profile as `MIG 3g.40gb`, and Kubernetes spells it `mig-3g.40gb`.
+fn profile(value: &str) -> Result<String, String> {
+    let value = value.to_ascii_lowercase();
+    let name = value.strip_prefix("mig").map_or(&*value, |it| it.trim_start_matches([' ', '-']));
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ".+-".contains(c);
+    if name.is_empty() || !name.chars().all(is_plain) {
+        return Err("give the name of a profile, such as 3g.40gb".into());
+    }
+    Ok(name.to_owned())
 }
 
 fn pattern(value: &str) -> Result<String, String> {
@@ -272,6 +291,7 @@ mod tests {
             "gpu=2,model=*A100*,memory=40G,topology=pack",
             "gpu=all,memory=16Gi",
             "gpu,id=3,id=5",
+            "gpu=2,mig=1g.10gb+me,fpga,board=xc7a35t",
             "gpu=1,id=3,id=5",
             "gpu=2,shared,optional",
             "fpga,ip=gzip,fpga,ip=aes",
@@ -296,6 +316,20 @@ mod tests {
     }
 
     #[test]
+    fn a_profile_is_read_as_tools_print_it() {
+        for typed in ["gpu, MIG = 3G.40GB", "gpu,mig=MIG 3g.40gb", "gpu,mig=mig-3g.40gb"] {
+            assert_eq!(parse(typed).claims[0].profile.as_deref(), Some("3g.40gb"), "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_pool_called_mig_or_board_can_have_that_option_too() {
+        let request = parse("board=2,board=XC7A35T,mig,mig=1g.5gb,mig=all");
+        assert_eq!(request.claims.len(), 3);
+        assert_eq!(request.to_string(), "board=2,board=xc7a35t,mig,mig=1g.5gb,mig=all");
+    }
+
+    #[test]
     fn ids_set_the_count_unless_one_is_given() {
         assert_eq!(parse("gpu,id=0,id=1,id=0").claims[0].count, Count::Exactly(2));
         assert_eq!(parse("gpu=1,id=0,id=1").claims[0].count, Count::Exactly(1));
@@ -316,6 +350,8 @@ mod tests {
             ("gpu=5000", "the limit is 4096"),
             ("gpu,modle=A100", "Did you mean the option model?"),
             ("gpu,memory=40", "40G (decimal)"),
+            ("gpu,mig=3g 40gb", "such as 3g.40gb"),
+            ("fpga,board=", "such as board=xc7a35t"),
             ("gpu,wait=30", "30s, 10m or 2h"),
             ("ip=vadd,fpga", "comes after the pool"),
             ("fpga ip=vadd", "separate items with commas"),

@@ -1,5 +1,6 @@
 //! The data: pools, devices, requests, leases and the ledger. Nothing here touches the host.
 
+mod board;
 mod booking;
 mod card;
 mod demand;
@@ -26,6 +27,7 @@ mod terms;
 mod usage;
 mod waiter;
 
+pub use board::is_same_part;
 pub use booking::*;
 pub(crate) use card::{Card, Design, LastUser};
 pub use demand::Demand;

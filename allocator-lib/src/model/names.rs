@@ -10,8 +10,8 @@ pub(crate) const OPTIONS: [&str; 10] =
     ["id", "model", "memory", "optional", "ip", "shared", "topology", "wait", "numa", "user"];
 
 /// The options that give way to a pool of their name, since hosts had pools before they had these.
-pub(crate) const LATER_OPTIONS: [&str; 6] =
-    ["for", "priority", "booking", "join", "signal", "observe"];
+pub(crate) const LATER_OPTIONS: [&str; 8] =
+    ["for", "priority", "booking", "join", "signal", "observe", "mig", "board"];
 
 /// A text that can't serve as the name it was meant to be.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -57,6 +57,12 @@ pub struct Claim {
     /// The least memory, in bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<u64>,
+    /// The [`Device::profile`](super::Device::profile), in lower case. A request calls it `mig`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    /// The board or part, in lower case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub board: Option<String>,
     /// The IP to program them with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ip: Option<IpId>,
@@ -83,6 +89,8 @@ impl Claim {
             ids: Vec::new(),
             model: None,
             memory: None,
+            profile: None,
+            board: None,
             ip: None,
             topology: None,
             shared: false,
@@ -91,12 +99,21 @@ impl Claim {
         }
     }
 
+    /// Whether some devices may not suit it, whatever its IP.
+    pub(crate) fn is_choosy(&self) -> bool {
+        !self.ids.is_empty()
+            || self.memory.is_some()
+            || [&self.model, &self.profile, &self.board].iter().any(|it| it.is_some())
+    }
+
     /// The claim's options, as a request spells them. A flag has no value.
     pub fn options(&self) -> Vec<(&'static str, Option<String>)> {
         let ids = self.ids.iter().map(|id| ("id", Some(id.clone())));
         let values = [
             ("model", self.model.clone()),
             ("memory", self.memory.map(exact_size)),
+            ("mig", self.profile.clone()),
+            ("board", self.board.clone()),
             ("ip", self.ip.as_ref().map(IpId::to_string)),
             ("topology", self.topology.map(|topology| topology.to_string())),
         ];

@@ -270,6 +270,14 @@ pub(super) fn describe(
             Some(memory) => format!("has only {}", ByteSize(memory).display().si()),
             None => "its memory is unknown".into(),
         },
+        Availability::Mismatch(Mismatch::Profile) => match &device.profile {
+            Some(profile) => format!("its profile is {}", printable(profile)),
+            None => "it is no part of a card".into(),
+        },
+        Availability::Mismatch(Mismatch::Board) => match &device.board {
+            Some(board) => format!("its board is {}", printable(board)),
+            None => "its board is unknown: set `board` in the configuration".into(),
+        },
         Availability::Mismatch(Mismatch::Ip(why)) => printable(why),
     }
 }

@@ -120,9 +120,7 @@ pub(super) fn wants<'a>(
     let mut missed = vec![0; view.devices.len()];
     for waiter in snapshot.everyone() {
         let claims = waiter.claims.iter().map(|it| &it.claim).filter(is_here);
-        for claim in
-            claims.filter(|it| !it.ids.is_empty() || it.model.is_some() || it.memory.is_some())
-        {
+        for claim in claims.filter(|it| it.is_choosy()) {
             let weight = if slot.is_due_to(waiter, snapshot.now) { -1000 } else { 1 };
             suited(claim, view.pool).for_each(|device| missed[device] += weight);
         }

@@ -1,6 +1,6 @@
 //! Which devices suit a claim, whoever has them.
 
-use crate::model::{Claim, Device, PoolDevices, ResolvedClaim};
+use crate::model::{Claim, Device, PoolDevices, ResolvedClaim, is_same_part};
 
 /// Why a device doesn't suit a claim.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -8,6 +8,8 @@ pub(crate) enum Mismatch<'a> {
     Id,
     Model,
     Memory,
+    Profile,
+    Board,
     /// No build of the IP fits it, for this reason.
     Ip(&'a str),
 }
@@ -42,10 +44,24 @@ fn mismatches<'a>(claim: &Claim, pool: &PoolDevices) -> impl Iterator<Item = Opt
             Some(Mismatch::Id)
         } else if model.as_ref().is_some_and(|model| !model.matches(device)) {
             Some(Mismatch::Model)
+        } else if claim.profile.as_ref().is_some_and(|profile| !has_profile(device, profile)) {
+            Some(Mismatch::Profile)
+        } else if claim.board.as_ref().is_some_and(|board| !is_board(device, board)) {
+            Some(Mismatch::Board)
         } else {
             (claim.memory > device.memory).then_some(Mismatch::Memory)
         }
     })
+}
+
+fn has_profile(device: &Device, wanted: &str) -> bool {
+    device.profile.as_ref().is_some_and(|profile| profile.eq_ignore_ascii_case(wanted))
+}
+
+/// A part matches as an IP's does. A shell's name has its card as a word: `xilinx_u250_gen3x16`.
+fn is_board(device: &Device, wanted: &str) -> bool {
+    let is_it = |board: &String| is_same_part(board, wanted) || has_words(board, &words(wanted));
+    device.board.as_ref().is_some_and(is_it)
 }
 
 /// What a claim's `model` means.
@@ -76,17 +92,19 @@ impl Model {
                 let any_case = glob::MatchOptions { case_sensitive: false, ..Default::default() };
                 pattern.matches_with(model, any_case)
             }
-            Self::Words(wanted) => {
-                let words = words(model);
-                // People write `rtx4090` for "RTX 4090", and `mi 300x` for "MI300X".
-                let has = |wanted: &str| {
-                    let runs = (1..=words.len()).flat_map(|length| words.windows(length));
-                    runs.into_iter().any(|run| run.concat() == wanted)
-                };
-                has(&wanted.concat()) || (!wanted.is_empty() && wanted.iter().all(|it| has(it)))
-            }
+            Self::Words(wanted) => has_words(model, wanted),
         }
     }
+}
+
+fn has_words(name: &str, wanted: &[String]) -> bool {
+    let words = words(name);
+    // People write `rtx4090` for "RTX 4090", and `mi 300x` for "MI300X".
+    let has = |wanted: &str| {
+        let runs = (1..=words.len()).flat_map(|length| words.windows(length));
+        runs.into_iter().any(|run| run.concat() == wanted)
+    };
+    has(&wanted.concat()) || (!wanted.is_empty() && wanted.iter().all(|it| has(it)))
 }
 
 fn words(text: &str) -> Vec<String> {

@@ -98,17 +98,7 @@ pub(super) fn fits_part(device: &Device, ip: &Ip) -> Result<(), String> {
         return Err("it is a partial bitstream, and a lease loads the whole FPGA".to_owned());
     }
     let (Some(ours), Some(theirs)) = (&device.board, &ip.board) else { return Ok(()) };
-    let bare = |part: &str| {
-        let part = part.trim().to_ascii_lowercase().replace('-', "");
-        part.strip_prefix("xc").unwrap_or(&part).to_owned()
-    };
-    // Either may go on with a package or a speed grade, but 6slx4 is no 6slx45.
-    let starts = |long: &str, short: &str| {
-        let whole_number = |rest: &str| !rest.starts_with(|c: char| c.is_ascii_digit());
-        let packaged = short.matches(|c: char| c.is_ascii_digit()).count() > 4;
-        long.strip_prefix(short).is_some_and(|rest| packaged || whole_number(rest))
-    };
-    if starts(&bare(theirs), &bare(ours)) || starts(&bare(ours), &bare(theirs)) {
+    if allocator_lib::is_same_part(ours, theirs) {
         return Ok(());
     }
     Err(format!("it is built for {theirs}, and this board has a {ours}"))

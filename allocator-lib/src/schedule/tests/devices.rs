@@ -167,3 +167,31 @@ fn model_matches_by_whole_words_unless_it_is_a_pattern_or_a_whole_name() {
         assert_eq!(host.ask("new", &format!("gpu=all,model={model}")), expected, "{model}");
     }
 }
+
+#[test]
+fn board_matches_as_an_ips_part_does_or_by_the_words_of_a_shell() {
+    let boards = ["xc7a35tcpg236-1", "XC7A35T", "xc7a100t", "xc6slx45", "xilinx_u250_gen3x16_4_1"];
+    let mut host = Host::new(boards.len() + 1);
+    boards.into_iter().enumerate().for_each(|(at, it)| host.device(at).board = Some(it.into()));
+    for (board, expected) in [
+        ("xc7a35t", "01"),
+        ("7A35T", "01"),
+        ("xc7a35tcsg324", "1"),
+        ("U250", "4"),
+        ("xilinx_u250_gen3x16_4_1", "4"),
+        ("xc6slx4", "refuse Never"),
+        ("u25", "refuse Never"),
+        ("xc", "refuse Never"),
+    ] {
+        assert_eq!(host.ask("new", &format!("gpu=all,board={board}")), expected, "{board}");
+    }
+}
+
+#[test]
+fn a_profile_matches_only_as_a_whole() {
+    let mut host = Host::new(3);
+    host.device(1).profile = Some("1g.10gb+me".into());
+    host.device(2).profile = Some("1g.10gb".into());
+    assert_eq!(host.ask("new", "gpu=all,mig=1G.10GB"), "2");
+    assert_eq!(host.ask("new", "gpu,mig=1g"), "refuse Never");
+}

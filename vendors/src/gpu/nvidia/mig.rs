@@ -79,7 +79,7 @@ impl Instance {
         device.aliases = Vec::from_iter(card.index.map(|index| format!("{index}:{}", self.index)));
         let model = card.model.as_deref().unwrap_or("NVIDIA");
         device.model = Some(format!("{model} MIG {}", self.profile));
-        device.memory = self.memory;
+        (device.memory, device.profile) = (self.memory, Some(self.profile.clone()));
         let name = instance_name(self.gpu_instance, self.compute_instance);
         device.attributes.insert(INSTANCE.into(), name);
         let mut more_nodes = whole.device.nodes.clone();
