@@ -8,6 +8,7 @@ mod kind;
 mod pci;
 pub mod plugin;
 mod sysroot;
+mod udev;
 mod vfio;
 
 pub use kind::{Detect, Kind};

@@ -13,4 +13,6 @@ mod nvidia_corpus;
 mod nvidia_discovery;
 mod nvidia_inspection;
 mod nvidia_machine;
+mod sysfs_tree;
+mod udev;
 mod usage;

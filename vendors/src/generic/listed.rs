@@ -1,4 +1,4 @@
-//! The `static` vendor: devices that the configuration lists, or matches by path.
+//! The `static` vendor: devices that the configuration lists, or matches by path or by udev's properties.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 
 use crate::sysroot::sort_naturally;
+use crate::udev::{self, Rule};
 use allocator_lib::host::Sysroot;
 use devlease_settings::{Absolute, Size};
 use devlease_settings::{Group, Settings};
@@ -26,6 +27,9 @@ struct Keys {
     devices: Vec<DeviceKeys>,
     /// Patterns. Each node that matches is a device, named after its file.
     paths: Vec<Glob>,
+    /// A table of udev's properties and their patterns. Each piece of hardware with nodes that match
+    /// is a device, named after its serial number or else its port.
+    udev: Option<Rule>,
     /// Variables for every holder.
     env: BTreeMap<String, String>,
     /// Files and folders for every holder.
@@ -41,6 +45,8 @@ struct DeviceKeys {
     /// Its nodes, or links to them. One must be its alone. While one is missing, it is unhealthy.
     #[serde(default)]
     nodes: Vec<Absolute>,
+    /// Properties, besides the pool's, by which its nodes are found. While none match, it is unhealthy.
+    udev: Option<Rule>,
     /// Other names.
     #[serde(default)]
     aliases: Vec<String>,
@@ -87,16 +93,20 @@ struct Listed {
     root: Sysroot,
     inventory: Inventory,
     paths: Vec<Glob>,
+    udev: Option<Rule>,
+    /// For each device of the inventory.
+    rules: Vec<Option<Rule>>,
     edits: Edits,
 }
 
 pub(super) fn build(settings: Settings<'_>) -> Result<Arc<dyn Vendor>> {
     let root = settings.root.clone();
-    let Keys { devices, paths, env, mounts, groups } = settings.parse()?;
+    let Keys { mut devices, paths, udev, env, mounts, groups } = settings.parse()?;
     ensure!(
-        !devices.is_empty() || !paths.is_empty(),
-        "it has no devices. List them in devices, or match their nodes with paths"
+        !devices.is_empty() || !paths.is_empty() || udev.is_some(),
+        "it has no devices. List them in devices, or match their nodes with paths or udev"
     );
+    let rules = devices.iter_mut().map(|it| Some(it.udev.take()?.within(udev.as_ref()))).collect();
     let inventory = Inventory::new(devices.into_iter().map(|keys| keys.device(&root)).collect());
     inventory.validate()?;
     check_distinct(&inventory.devices, |node| Some(node.as_os_str()))?;
@@ -105,7 +115,7 @@ pub(super) fn build(settings: Settings<'_>) -> Result<Arc<dyn Vendor>> {
     let number = |group| if let Group::Number(gid) = group { Some(gid) } else { None };
     (edits.env, edits.groups) = (env, groups.into_iter().filter_map(number).collect());
     edits.validate()?;
-    Ok(Arc::new(Listed { root, inventory, paths, edits }))
+    Ok(Arc::new(Listed { root, inventory, paths, udev, rules, edits }))
 }
 
 /// Refuses a device that has no node of its own, which could give the hardware two holders.
@@ -170,6 +180,23 @@ impl Listed {
             paths.into_iter().map(|path| Some((path.clone(), NodeNumber::of(&path).ok()?)));
         Ok(numbered.flatten().collect())
     }
+
+    /// The listed devices, with the nodes that their properties lead to now.
+    fn listed(&self) -> Inventory {
+        let mut inventory = self.inventory.clone();
+        for (device, rule) in inventory.devices.iter_mut().zip(&self.rules) {
+            let Some(rule) = rule else { continue };
+            match &udev::find(&self.root, rule)[..] {
+                [hardware] => hardware.describe(device),
+                [] => device.set_unhealthy(format!("nothing is plugged in that has {rule}")),
+                several => device.set_unhealthy(format!(
+                    "the devices at {} all have {rule}. Add ID_SERIAL_SHORT or ID_PATH",
+                    Vec::from_iter(several.iter().map(|it| it.place.as_str())).join(", ")
+                )),
+            }
+        }
+        inventory
+    }
 }
 
 fn matched_device(node: &Path) -> Result<Device> {
@@ -208,6 +235,12 @@ impl Vendor for Listed {
                 glob.0
             );
         }
+        if let Some(rule) = self.udev.as_ref().filter(|_| self.rules.is_empty()) {
+            ensure!(
+                !udev::find(&self.root, rule).is_empty(),
+                "no device node has {rule}. Plug one in, and compare with `udevadm info NODE`"
+            );
+        }
         for host in self.edits.mounts.iter().filter_map(|mount| mount.host.as_ref()) {
             host.metadata().with_context(|| format!("cannot mount {}", host.display()))?;
         }
@@ -215,14 +248,29 @@ impl Vendor for Listed {
     }
 
     fn discover(&self, _call: &Call) -> Result<Inventory> {
-        let mut inventory = self.inventory.clone();
-        if self.paths.is_empty() {
+        let mut inventory = self.listed();
+        if self.paths.is_empty() && self.udev.is_none() {
             return Ok(inventory);
         }
         // One node can have several names, and must not become a device under each.
-        let listed = self.inventory.devices.iter().flat_map(|device| &device.nodes);
+        let listed = inventory.devices.iter().flat_map(|device| &device.nodes);
         let mut seen: BTreeSet<_> = listed.filter_map(|node| NodeNumber::of(node).ok()).collect();
         let mut ids: BTreeSet<_> = inventory.devices.iter().map(|d| d.id.clone()).collect();
+        let plugged = self.udev.as_ref().map(|it| udev::find(&self.root, it)).unwrap_or_default();
+        for hardware in &plugged {
+            let numbers = hardware.nodes.iter().filter_map(|node| NodeNumber::of(node).ok());
+            let numbers: BTreeSet<_> = numbers.collect();
+            if numbers.is_disjoint(&seen) {
+                let id = hardware.id(&plugged)?;
+                // A device chooses its own serial number, and must not take another's name by it.
+                let id = if ids.contains(&id) { hardware.place.parse()? } else { id };
+                let mut device = Device::new(id);
+                hardware.describe(&mut device);
+                ids.insert(device.id.clone());
+                inventory.devices.push(device);
+            }
+            seen.extend(numbers);
+        }
         for glob in &self.paths {
             for (node, _) in self.matches(glob)?.iter().filter(|(_, number)| seen.insert(*number)) {
                 let device = matched_device(node)?;
@@ -248,12 +296,19 @@ impl Vendor for Listed {
         crate::gpu::by_nodes::usage(&self.root, call, devices)
     }
 
-    fn prepare(&self, _call: &Call, holding: &Holding) -> Result<Edits> {
+    fn prepare(&self, call: &Call, holding: &Holding) -> Result<Edits> {
         let mut edits = self.edits.clone();
-        for node in holding.devices.iter().flat_map(|device| &device.nodes) {
-            let mut edit = NodeEdit::new(node);
-            edit.container = Some(self.root.host_path(node));
-            edits.devices.push(edit);
+        for device in &holding.devices {
+            if udev::has_found(device) {
+                let names = udev::names::edits(&self.root, &call.pool, device, holding.on_host);
+                edits.devices.extend(names);
+                continue;
+            }
+            for node in &device.nodes {
+                let mut edit = NodeEdit::new(node);
+                edit.container = Some(self.root.host_path(node));
+                edits.devices.push(edit);
+            }
         }
         Ok(edits)
     }
