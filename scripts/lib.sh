@@ -61,28 +61,65 @@ mark_made() { printf '%s\n' "$2" >"$1/.recipe"; }
 # debian_unpack NAME SUITE PACKAGE...: unpacks the packages, without their dependencies, into
 # $cache/NAME, with links to their programs in $cache/NAME/bin. No maintainer script runs, so no
 # service starts and the host's own engines stay as they are. SUITE `host` is the host's release.
+# `newest` takes each package from experimental if it is there, and otherwise from unstable.
 debian_unpack() {
-    local dir=$cache/$1 suite=$2 recipe=${*:2} options=() file
-    shift 2
+    local dir=$cache/$1 recipe=${*:2}
     is_made "$dir" "$recipe" && return
-    say "unpacking $* ($suite) into $dir"
-    apt_update
-    rm -rf "$dir"
-    mkdir -p "$dir"/{bin,root,apt/lists/partial}
-    if [[ $suite != host ]]; then
-        local mirror keys=/usr/share/keyrings/debian-archive-keyring.gpg
-        mirror=$(debian_mirror)
-        echo "deb [signed-by=$keys target=Packages] $mirror $suite main" >"$dir/apt/sources.list"
-        options=(-o "Dir::Etc::SourceList=$dir/apt/sources.list" -o Dir::Etc::SourceParts=-
-            -o "Dir::State::Lists=$dir/apt/lists" -o "Dir::Cache=$dir/apt")
-    fi
-    options+=(-qq -o "APT::Sandbox::User=$(id -un)")
-    [[ $suite == host ]] || apt-get "${options[@]}" update
-    (cd "$dir/apt" && apt-get "${options[@]}" download "$@")
-    for file in "$dir"/apt/*.deb; do dpkg-deb -x "$file" "$dir/root"; done
-    rm -rf "$dir/apt"
-    find "$dir/root" -regex '.*/s?bin/[^/]*' -exec ln -srft "$dir/bin" {} +
+    debian_source "$2"
+    debian_extract "$dir" "${@:3}"
     mark_made "$dir" "$recipe"
+}
+
+# debian_unpack_linked NAME SUITE PACKAGE...: the same, for programs that need their own release's
+# libraries. Those are unpacked too, and the programs are changed to load them.
+debian_unpack_linked() {
+    local dir=$cache/$1 recipe="linked ${*:2}" plan libraries folder program
+    is_made "$dir" "$recipe" && return
+    apt_install patchelf
+    debian_source "$2"
+    plan=$(apt-get "${apt_options[@]}" --simulate --no-install-recommends install "${@:3}")
+    mapfile -t libraries < <(awk '$1 == "Inst" && $2 ~ /^z?lib/ && $2 !~ /-bin$/ { print $2 }' <<<"$plan")
+    debian_extract "$dir" "${@:3}" "${libraries[@]}"
+    folder=$dir/root/usr/lib/$(uname -m)-linux-gnu
+    for program in "$dir"/bin/*; do
+        patchelf --print-interpreter "$program" &>/dev/null || continue
+        patchelf --set-interpreter "$folder"/ld-linux-*.so.? "$program"
+        patchelf --force-rpath --set-rpath "$folder" "$program"
+    done
+    mark_made "$dir" "$recipe"
+}
+
+# debian_source SUITE: sets apt_options so that apt sees that suite alone. Its lists are fetched at
+# most once in a script.
+debian_source() {
+    local dir=$cache/apt-$1 keys=/usr/share/keyrings/debian-archive-keyring.gpg mirror suites=("$1") suite
+    apt_update
+    apt_options=(-qq -o "APT::Sandbox::User=$(id -un)")
+    [[ $1 != host ]] || return 0
+    apt_options+=(-o "Dir::Etc::SourceList=$dir/sources.list" -o Dir::Etc::SourceParts=- -o Dir::State::status=/dev/null
+        -o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir" -o Dir::Cache::pkgcache=packages.bin)
+    [[ $1 != newest ]] || suites=(experimental unstable) apt_options+=(-t experimental)
+    [[ " ${apt_listed:-} " != *" $1 "* ]] || return 0
+    mirror=$(debian_mirror)
+    mkdir -p "$dir/lists/partial"
+    for suite in "${suites[@]}"; do
+        echo "deb [signed-by=$keys target=Packages] $mirror $suite main"
+    done >"$dir/sources.list"
+    apt-get "${apt_options[@]}" update
+    apt_listed+=" $1"
+}
+
+# debian_extract DIR PACKAGE...
+debian_extract() {
+    local dir=$1 file
+    shift
+    say "unpacking into $dir"
+    rm -rf "$dir"
+    mkdir -p "$dir"/{bin,root,packages}
+    (cd "$dir/packages" && apt-get "${apt_options[@]}" download "$@")
+    for file in "$dir"/packages/*.deb; do dpkg-deb -x "$file" "$dir/root"; done
+    rm -r "$dir/packages"
+    find "$dir/root" -regex '.*/s?bin/[^/]*' -exec ln -srft "$dir/bin" {} +
 }
 
 # conda_env NAME SPEC...: installs programs from conda-forge into $cache/NAME/bin. Without

@@ -42,7 +42,10 @@ impl Generation {
     fn folders(self) -> Vec<PathBuf> {
         match self {
             Self::Old => vec![cached("debian-old")],
-            Self::New => vec![cached("debian-new"), cached("conda-new")],
+            Self::New => {
+                let own = env::var_os("DEVLEASE_ENGINES").map(PathBuf::from);
+                own.into_iter().chain([cached("debian-new"), cached("conda-new")]).collect()
+            }
         }
     }
 }
