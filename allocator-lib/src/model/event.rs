@@ -86,6 +86,8 @@ pub enum EventKind {
         device: DeviceRef,
         vendor: String,
         ip: IpId,
+        sha256: Option<String>,
+        digest: Option<String>,
         load_seconds: f64,
         error: Option<String>,
     },
@@ -215,7 +217,7 @@ impl fmt::Display for EventKind {
                 let reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
                 write!(f, "refused {who} request={request:?}: {}", printable(&reason))
             }
-            Self::Programmed { device, vendor, ip, load_seconds, error: None } => {
+            Self::Programmed { device, vendor, ip, load_seconds, error: None, .. } => {
                 write!(f, "programmed {device} ({vendor}) with {ip} in {load_seconds:.2}s")
             }
             Self::Programmed { device, vendor, ip, error: Some(error), .. } => {

@@ -17,6 +17,9 @@ pub struct Ip {
     pub path: PathBuf,
     /// The file's SHA-256, in lower-case hexadecimal. Builds with equal hashes are the same.
     pub sha256: String,
+    /// The digest of the OCI artifact that the file is part of, as `sha256:HEX`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
     /// The file's suffix in lower case, such as `xclbin`.
     pub format: String,
     /// The board, shell or part that its header names.
@@ -39,6 +42,7 @@ impl Ip {
             id,
             path,
             sha256,
+            digest: None,
             format,
             board: None,
             identity: None,

@@ -319,7 +319,8 @@ impl Lease {
 
     pub(crate) fn ips(&self) -> Vec<LeasedIp> {
         let ip = |it: &LeasedDevice| {
-            Some(LeasedIp { device: it.device(), ip: it.ip.clone()?, sha256: it.sha256.clone() })
+            let (sha256, digest) = (it.sha256.clone(), it.digest.clone());
+            Some(LeasedIp { device: it.device(), ip: it.ip.clone()?, sha256, digest })
         };
         self.devices.iter().filter_map(ip).collect()
     }
@@ -347,6 +348,9 @@ pub struct LeasedDevice {
     /// The hash of that build.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
+    /// The digest of the artifact that it came in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
 }
 
 impl LeasedDevice {
@@ -366,6 +370,8 @@ pub struct LeasedIp {
     pub ip: IpId,
     /// The hash of its file.
     pub sha256: Option<String>,
+    /// The digest of the artifact that it came in.
+    pub digest: Option<String>,
 }
 
 /// Every start reads every lease, so numbers are stored without their fields' names.

@@ -98,13 +98,30 @@ impl DeviceId {
 }
 
 name!(
-    /// The name of an FPGA design, such as `vadd`, in lower case. It is safe as a file name.
+    /// The name of an FPGA design in lower case, and perhaps a version: `vadd` or `vadd:1.4`. A
+    /// version keeps its case, as a registry's tags do. It is safe as a file name.
     IpId,
     "IP name",
-    str::make_ascii_lowercase,
-    |text| is_word(text, "._-+"),
-    "use up to 200 letters, digits and . _ - +, starting with a letter or digit; it is not a path"
+    |text: &mut str| {
+        let end = text.find(':').unwrap_or(text.len());
+        text[..end].make_ascii_lowercase();
+    },
+    |text: &str| text.splitn(2, ':').all(|part| is_word(part, "._-+")),
+    "use up to 200 letters, digits and . _ - +, starting with a letter or digit, and perhaps a \
+     version as in vadd:1.4; it is not a path"
 );
+
+impl IpId {
+    /// The name, less any version.
+    pub fn name(&self) -> &str {
+        self.0.split_once(':').map_or(&self.0, |(name, _)| name)
+    }
+
+    /// What follows the colon.
+    pub fn version(&self) -> Option<&str> {
+        Some(self.0.split_once(':')?.1)
+    }
+}
 
 name!(
     /// The name of a volume. It is safe as a file name.

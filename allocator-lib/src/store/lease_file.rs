@@ -39,6 +39,7 @@ struct Entry {
     shared: bool,
     ip: Option<IpId>,
     sha256: Option<String>,
+    digest: Option<String>,
     vendor: String,
     model: Option<String>,
     bus_id: Option<String>,
@@ -61,6 +62,7 @@ pub(crate) fn write<'a>(
             shared: leased.shared,
             ip: leased.ip.clone(),
             sha256: leased.sha256.clone(),
+            digest: leased.digest.clone(),
             vendor: vendor.to_owned(),
             model: device.model.clone(),
             bus_id: device.bus_id.clone(),
@@ -126,7 +128,7 @@ pub(super) fn recover(folder: &Path, pid: u32) -> Option<Lease> {
     let (file, life) = (read(folder).ok()?, LifeSigns::default().or_running(pid).ok()?);
     let owner = Owner::new(OwnerKind::Container, file.owner, life);
     // An entry's `nodes` are the container's, and say nothing of the host's.
-    let leased = |Entry { pool, id, shared, ip, sha256, .. }| LeasedDevice {
+    let leased = |Entry { pool, id, shared, ip, sha256, digest, .. }| LeasedDevice {
         pool,
         id,
         nodes: Vec::new(),
@@ -134,6 +136,7 @@ pub(super) fn recover(folder: &Path, pid: u32) -> Option<Lease> {
         shared,
         ip,
         sha256,
+        digest,
     };
     let devices = file.devices.into_iter().map(leased).collect();
     let now = (file.since, clock::uptime());

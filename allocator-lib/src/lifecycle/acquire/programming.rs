@@ -225,7 +225,7 @@ fn call(
     let (setup, found) = (reservation.setup, &reservation.pools[reserved.pick.pool]);
     let (began, device) = (Instant::now(), reserved.device.clone());
     let ip: Option<Ip> = reserved.ip.clone().filter(|_| work == Work::Load);
-    let name = ip.as_ref().map(|ip| ip.id.clone());
+    let build = ip.clone();
     let result = reserved.pool.call(setup.long_call(found, lock), move |vendor, call| {
         let Some(ip) = ip else { return vendor.clear(call, &device) };
         vendor.program(call, &device, &ip)?;
@@ -234,8 +234,11 @@ fn call(
     });
     let (device, seconds) = (reserved.name(), began.elapsed().as_secs_f64());
     let (vendor, error) = (found.vendor.clone(), result.as_ref().err().map(|it| format!("{it:#}")));
-    let event = match name {
-        Some(ip) => EventKind::Programmed { device, vendor, ip, load_seconds: seconds, error },
+    let event = match build {
+        Some(Ip { id: ip, sha256, digest, .. }) => {
+            let (sha256, load_seconds) = (Some(sha256), seconds);
+            EventKind::Programmed { device, vendor, ip, sha256, digest, load_seconds, error }
+        }
         None => EventKind::Cleared { device, clear_seconds: seconds, error },
     };
     history::record(&setup.store, event);

@@ -65,6 +65,7 @@ impl<'a> Reservation<'a> {
                 shared: waiter.claims[pick.claim].claim.shared,
                 ip: ip.map(|ip| ip.id.clone()),
                 sha256: ip.map(|ip| ip.sha256.clone()),
+                digest: ip.and_then(|ip| ip.digest.clone()),
             });
             devices.push(Reserved {
                 pool: facts

@@ -170,6 +170,7 @@ impl Ledger {
             numbers: Vec::new(),
             ip: None,
             sha256: None,
+            digest: None,
             ..device.clone()
         };
         let devices = lease.devices.iter().map(name_only).collect();

@@ -136,6 +136,7 @@ impl Host {
             shared: waiter.claims[0].claim.shared,
             ip: None,
             sha256: None,
+            digest: None,
         };
         let (devices, now) = (devices.iter().map(leased).collect(), (self.wall(), self.now));
         let mut lease =

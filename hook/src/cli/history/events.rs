@@ -119,6 +119,13 @@ pub(in crate::cli) fn word(event: &EventKind) -> &'static str {
     }
 }
 
+/// The starts of a file's hash and of its artifact's digest.
+fn build(sha256: &Option<String>, digest: &Option<String>) -> String {
+    let file = sha256.as_ref().and_then(|it| it.get(..12)).map(|it| format!("; build {it}"));
+    let artifact = digest.as_ref().and_then(|it| it.get(..19)).map(|it| format!("; artifact {it}"));
+    file.into_iter().chain(artifact).collect()
+}
+
 /// An event's colour, and what no other column says of it.
 fn describe(event: &EventKind) -> (Style, String) {
     let first_line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
@@ -126,9 +133,7 @@ fn describe(event: &EventKind) -> (Style, String) {
         EventKind::Granted { request, waited_seconds, image, program, ips, .. } => {
             let wait = (*waited_seconds > 0.0).then(|| seconds(*waited_seconds));
             let wait = wait.map(|wait| format!(" after waiting {wait}")).unwrap_or_default();
-            let builds: BTreeSet<_> =
-                ips.iter().filter_map(|it| it.sha256.as_ref()?.get(..12)).collect();
-            let builds = builds.into_iter().map(|build| format!("; build {build}"));
+            let builds: BTreeSet<_> = ips.iter().map(|it| build(&it.sha256, &it.digest)).collect();
             let runs = image
                 .iter()
                 .map(|it| format!("; image {it}"))
@@ -136,8 +141,8 @@ fn describe(event: &EventKind) -> (Style, String) {
             (GOOD, format!("{request}{wait}{}", runs.chain(builds).collect::<String>()))
         }
         EventKind::Refused { reason, .. } => (BAD, first_line(reason)),
-        EventKind::Programmed { ip, load_seconds, error: None, .. } => {
-            (BUSY, format!("{ip} in {}", seconds(*load_seconds)))
+        EventKind::Programmed { ip, sha256, digest, load_seconds, error: None, .. } => {
+            (BUSY, format!("{ip} in {}{}", seconds(*load_seconds), build(sha256, digest)))
         }
         EventKind::Programmed { ip, error: Some(error), .. } => {
             (BAD, format!("{ip}: {}", first_line(error)))
