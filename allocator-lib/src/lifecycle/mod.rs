@@ -17,6 +17,7 @@ mod inspection;
 mod liveness;
 mod look;
 mod marking;
+mod node_names;
 mod outwait;
 mod overlap;
 mod parallel;

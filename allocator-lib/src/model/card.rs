@@ -19,6 +19,12 @@ pub(crate) struct Card {
     /// The nodes that it had for that user. With others, it may be another card.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) nodes: Vec<PathBuf>,
+    /// Its [`Device::connection`] when it was last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) connection: Option<String>,
+    /// Whether it has been power-cycled out of a quarantine since it last took a design.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_revived: bool,
     /// The hashes of files that failed here, while it is open whether file or card is at fault.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) failures: Vec<String>,
@@ -31,6 +37,16 @@ impl Card {
     pub(crate) fn forget(&mut self) {
         self.last_user = None;
         self.design.forget();
+    }
+
+    /// Returns whether `device` has been unplugged since the last look, and so has lost its design.
+    pub(crate) fn note_connection(&mut self, device: &Device) -> bool {
+        let before = std::mem::replace(&mut self.connection, device.connection.clone());
+        let has_left = before.is_some() && before != device.connection;
+        if has_left {
+            self.design.forget();
+        }
+        has_left
     }
 
     pub(crate) fn is_forgotten(&self) -> bool {

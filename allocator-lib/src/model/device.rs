@@ -23,6 +23,15 @@ pub struct Device {
     /// The host's nodes that belong to this device alone. A licence has none.
     #[serde(default)]
     pub nodes: Vec<PathBuf>,
+    /// Names for some of those nodes, such as `uart`, which outlast an unplugging.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub names: BTreeMap<String, PathBuf>,
+    /// A text that changes whenever it is plugged in, if it is known by its hardware and not by a path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection: Option<String>,
+    /// Whether it is unhealthy only for being unplugged, so that a request can wait for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unplugged: bool,
     /// Only a healthy device is leased.
     #[serde(default)]
     pub healthy: bool,
@@ -74,6 +83,9 @@ impl Device {
         Self {
             id,
             nodes: Vec::new(),
+            names: BTreeMap::new(),
+            connection: None,
+            unplugged: false,
             healthy: true,
             status: None,
             bus_id: None,
@@ -100,6 +112,12 @@ impl Device {
     pub fn set_unhealthy(&mut self, why: impl Into<String>) {
         self.healthy = false;
         self.status = Some(why.into());
+    }
+
+    /// Takes it out of service until it is plugged in again.
+    pub fn set_unplugged(&mut self, why: impl Into<String>) {
+        self.set_unhealthy(why);
+        self.unplugged = true;
     }
 }
 

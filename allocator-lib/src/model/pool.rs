@@ -257,6 +257,10 @@ pub struct Capabilities {
     pub inspects: bool,
     /// What a container is given is not enough to load a design, so a card keeps its IP.
     pub guards_ip: bool,
+    /// Holders get what loads the device, so nothing is known of its design from the grant on.
+    pub lends_probe: bool,
+    /// It lists only what is plugged in, so the devices that it has had are remembered.
+    pub omits_unplugged: bool,
     /// It has `release`.
     pub releases: bool,
     /// A load or reset can change its nodes, so discovery must run again after one.

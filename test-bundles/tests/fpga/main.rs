@@ -2,11 +2,13 @@
 
 mod aocl;
 mod aws;
+mod boards;
 mod chip;
 mod clearing;
 mod designs;
 mod dfl;
 mod jtag;
+mod lab;
 mod loader;
 mod machine;
 mod manager;

@@ -9,10 +9,10 @@ use super::reservation::{Reservation, Reserved};
 use crate::host::{crash_point, files};
 use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::fence::observe::{self, Observed};
-use crate::lifecycle::{fence, wake};
+use crate::lifecycle::{fence, node_names, wake};
 use crate::model::{
-    Device, DeviceRef, Edits, Grant, LEASE_DIR, Lease, Mount, MountEdit, Node, NodeEdit,
-    PoolDevices, VolumeOperation,
+    Device, DeviceRef, Edits, Grant, LEASE_DIR, Lease, Mount, MountEdit, Node, PoolDevices,
+    VolumeOperation,
 };
 use crate::store::{self, Store, StoreError, lease_file, records};
 use crate::vendor::{Holding, Pool, VendorError};
@@ -48,6 +48,7 @@ pub(super) fn prepare(reservation: &mut Reservation<'_>) -> Result<Grant, Acquir
     let folder = store.lease_dir(&lease.id);
     let devices = reservation.devices.iter().map(|it| (it.pool.vendor.kind(), &it.device));
     lease_file::write(&folder, reservation.holding(), devices, &grant)
+        .and_then(|()| node_names::link(&folder, &grant.nodes))
         .map_err(StoreError::at(&folder))?;
     Ok(grant)
 }
@@ -82,22 +83,19 @@ fn edits_of(
     grant: &mut Grant,
 ) -> anyhow::Result<Edits> {
     let (setup, lease, holder) = (reservation.setup, &reservation.lease, reservation.holding());
-    let own: Vec<NodeEdit> =
-        devices.iter().flat_map(|device| &device.nodes).map(NodeEdit::new).collect();
     let mut holding = Holding::new(holder.id.clone(), &holder.owner.id, devices.clone());
     holding.on_host = lease.owner.is_on_host();
     holding.closed = fence::closed_to(setup, lease, holder, found);
     // A vendor that has something to undo afterwards would be changing devices that others hold.
-    let edits = if *is_observed && found.capabilities.releases {
+    let mut edits = if *is_observed && found.capabilities.releases {
         Edits::default()
     } else {
         pool.look(setup.call(found), move |vendor, call| vendor.prepare(call, &holding))?
     };
     edits.validate()?;
 
-    let unchanged =
-        own.iter().filter(|own| !edits.devices.iter().any(|edit| edit.host == own.host));
-    for edit in unchanged.chain(&edits.devices) {
+    node_names::complete(&mut edits, &setup.store, lease, &pool.name, devices);
+    for edit in &edits.devices {
         let node =
             Node::resolve(edit).with_context(|| format!("cannot use {}", edit.host.display()))?;
         match grant.nodes.iter().find(|other| other.container == node.container) {

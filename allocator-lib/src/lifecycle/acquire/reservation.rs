@@ -128,7 +128,9 @@ impl<'a> Reservation<'a> {
                 continue;
             }
             let card = ledger.card_mut(&pool.name, &device.id);
+            card.note_connection(device);
             if let Some(ip) = ip.as_ref().filter(|_| !pick.is_joined) {
+                card.was_revived = false;
                 card.design = Design::Certain { ip: ip.into(), nodes: device.nodes.clone() };
             }
             if owner.is_maintenance() {
@@ -137,6 +139,9 @@ impl<'a> Reservation<'a> {
             // A process of the host has the vendor's tools, and every node.
             if !capabilities.guards_ip || owner.unconfined || owner.is_on_host() {
                 card.design.lend(ip.is_some());
+            }
+            if capabilities.lends_probe {
+                card.design.forget();
             }
             let user = LastUser::One(tenant(&self.lease.user, &self.lease.account));
             let is_mixed = pick.is_joined && card.last_user.as_ref() != Some(&user);

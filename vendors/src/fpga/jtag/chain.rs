@@ -67,9 +67,11 @@ pub(super) enum Reset {
 /// A programmable chip on a JTAG chain.
 #[derive(Debug)]
 pub(super) struct Chip<'a> {
-    maker: &'a str,
+    pub(super) maker: &'a str,
     family: &'a str,
-    idcode: Option<u32>,
+    /// The loader's name for its part.
+    pub(super) model: &'a str,
+    pub(super) idcode: Option<u32>,
     /// The bits in its instruction register.
     ir_length: Option<u32>,
 }
@@ -93,7 +95,8 @@ impl<'a> Chip<'a> {
         let field = |key| text.lines().find_map(|line| Some(line.trim().strip_prefix(key)?.trim()));
         let idcode = field("idcode 0x").and_then(|digits| u32::from_str_radix(digits, 16).ok());
         let ir_length = field("irlength").and_then(|digits| digits.parse().ok());
-        Some(Self { maker: field("manufacturer")?, family: field("family")?, idcode, ir_length })
+        let (maker, model) = (field("manufacturer")?, field("model").unwrap_or_default());
+        Some(Self { maker, family: field("family")?, model, idcode, ir_length })
     }
 
     fn is_by(&self, makers: &[&str]) -> bool {

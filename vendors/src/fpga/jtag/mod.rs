@@ -1,61 +1,41 @@
 //! The `jtag` vendor: lab boards on USB, loaded into SRAM with openFPGALoader.
 
 mod chain;
+mod companions;
+mod config;
+mod identity;
 mod loader;
 mod usb;
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use allocator_lib::{
-    Call, Capabilities, Cleared, Device, Edits, Holding, Inventory, Ip, Unavailable, Vendor, files,
+    Call, Capabilities, Cleared, Device, DeviceId, Edits, Holding, Inventory, Ip, PowerCycle,
+    Unavailable, Vendor, files,
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::chain::{Chip, Reset};
+use self::config::{Board, Config};
 use self::loader::Loader;
 use self::usb::Probe;
 use super::{image, sysfs, tools};
 use allocator_lib::host::Sysroot;
 use allocator_lib::host::tool::Tool;
-use devlease_settings::{Absolute, Program, Settings};
+use devlease_settings::Settings;
 
 pub(super) const NAME: &str = "jtag";
 
-/// The FT2232, which most boards have.
-const DEFAULT_USB_ID: &str = "0403:6010";
-
-/// There is no key for openFPGALoader's `--board`: with some boards it writes flash whatever else
-/// it is told, while a cable alone always means JTAG.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Config {
-    /// The tool.
-    openfpgaloader: Option<Program>,
-    /// Required: a name from `openFPGALoader --list-cables`.
-    cable: String,
-    /// The probes' USB id. Default: `"0403:6010"`.
-    usb_id: Option<String>,
-    /// Only these serial numbers or USB ports.
-    probes: Option<Vec<String>>,
-    /// The loader's `--pins`.
-    pins: Option<String>,
-    /// Its `--freq`, in hertz.
-    frequency: Option<u32>,
-    /// Which chip to load, of several.
-    chain_index: Option<usize>,
-    /// The Xilinx part, such as `"xc7a35t"`.
-    board: Option<String>,
-    /// The design that a reset loads.
-    blank: Option<Absolute>,
-}
+const UNPLUGGED: &str = "it is not plugged in";
 
 /// What is known of a board's latest load.
 #[derive(Serialize, Deserialize)]
 struct Load {
-    /// The board's USB address at the time.
+    /// The board's [`Probe::connection`] at the time.
     address: String,
     /// Whether the chip confirmed the load, and has no processor that could make another.
     lasting: bool,
@@ -67,15 +47,7 @@ struct Jtag {
 }
 
 pub(super) fn build(settings: Settings<'_>) -> Result<Arc<dyn Vendor>> {
-    let root = settings.root.clone();
-    let mut config: Config = settings.parse()?;
-    if let Some(id) = &mut config.usb_id {
-        *id = id.trim().to_ascii_lowercase().replace("0x", "");
-        let hex = |half: &str| half.len() == 4 && u16::from_str_radix(half, 16).is_ok();
-        let valid = id.split_once(':').is_some_and(|(vendor, product)| hex(vendor) && hex(product));
-        ensure!(valid, "usb_id is {id:?}: write it as lsusb does, such as {DEFAULT_USB_ID}");
-    }
-    Ok(Arc::new(Jtag { root, config }))
+    Ok(Arc::new(Jtag { root: settings.root.clone(), config: Config::read(settings)? }))
 }
 
 impl Vendor for Jtag {
@@ -87,8 +59,13 @@ impl Vendor for Jtag {
     /// port can't drive the JTAG pins.
     fn capabilities(&self, _facts: &Value) -> Capabilities {
         let formats = &["bit", "bin", "rbf", "fs"];
-        let loads = Capabilities::programming(formats).with_resets(true).with_renumbers(true);
-        Capabilities { clears: true, guards_ip: true, ..loads }
+        Capabilities {
+            clears: true,
+            guards_ip: !self.config.debug,
+            lends_probe: self.config.debug,
+            omits_unplugged: self.config.listed.is_none(),
+            ..Capabilities::programming(formats).with_resets(true).with_renumbers(true)
+        }
     }
 
     fn never_blocks(&self) -> bool {
@@ -96,83 +73,123 @@ impl Vendor for Jtag {
     }
 
     fn diagnose(&self, call: &Call) -> Result<()> {
-        let (cable, cables) =
-            (self.config.cable.trim(), Tool::new(self.tool()?).arg("--list-cables").run(call)?);
-        ensure!(
-            cables.lines().any(|line| line.split_whitespace().next() == Some(cable)),
-            "openFPGALoader has no cable {cable:?}: see `openFPGALoader --list-cables`"
-        );
+        let cables = Tool::new(self.tool()?).arg("--list-cables").run(call)?;
+        for board in self.config.written() {
+            let cable = board.cable();
+            ensure!(
+                cables.lines().any(|line| line.split_whitespace().next() == Some(cable)),
+                "openFPGALoader has no cable {cable:?}: see `openFPGALoader --list-cables`"
+            );
+            image::diagnose_blank(self, board.blank.as_ref())?;
+        }
         let devices = self.discover(call)?.devices;
         ensure!(!devices.is_empty(), "no probe is plugged in: check `usb_id` against lsusb");
-        image::diagnose_blank(self, self.config.blank.as_ref())
+        Ok(())
     }
 
     fn discover(&self, _call: &Call) -> Result<Inventory> {
         let attached = usb::all(&self.root);
-        let mut devices: Vec<Device> = Vec::new();
-        for name in self.names(&attached) {
-            let mut device = Device::new(name.parse()?);
-            device.board.clone_from(&self.config.board);
-            match self.probe(&attached, &name) {
-                Ok(probe) => {
-                    if let Some(twin) = devices.iter().find(|d| probe.is(d.id.as_str())) {
-                        bail!("`probes` has one board twice, as {} and as {name}", twin.id);
+        let (boards, mut devices) = (self.config.boards(&attached), Vec::new());
+        for (position, board) in boards.iter().enumerate() {
+            let mut device = Device::new(board.id().parse()?);
+            (device.board, device.model) = (board.board.clone(), board.model.clone());
+            device.aliases.push(board.serial.clone());
+            let own = match self.probe(&attached, board) {
+                Ok(Some(probe)) => {
+                    if let Some(twin) = boards[..position].iter().find(|it| probe.is(&it.serial)) {
+                        bail!("one board is listed twice, as {} and {}", twin.serial, board.serial);
                     }
-                    device.model = probe.product();
-                    device.nodes = probe.terminals(&self.root);
-                    device.aliases.extend(Some(probe.port.clone()).filter(|port| *port != name));
+                    self.describe(&mut device, board, probe)
                 }
-                Err(problem) => device.set_unhealthy(problem.to_string()),
-            }
+                Ok(None) => {
+                    device.set_unplugged(UNPLUGGED);
+                    Vec::new()
+                }
+                Err(problem) => {
+                    device.set_unhealthy(problem.to_string());
+                    Vec::new()
+                }
+            };
+            board.companions.add_to(&mut device, &self.root, own);
+            device.aliases.dedup();
+            device.aliases.retain(|alias| alias != board.id());
             devices.push(device);
         }
         Ok(Inventory::new(devices))
     }
 
+    /// Boards with one part differ in their pins, so an IP may name the board's model instead.
     fn fits(&self, device: &Device, ip: &Ip) -> Result<(), String> {
-        image::fits_part(device, ip)
+        let plain = |name: &String| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let is_meant = |model: &&String| ip.board.as_ref().map(plain) == Some(plain(model));
+        let mut models = self.config.written().iter().filter_map(|board| board.model.as_ref());
+        match models.find(is_meant) {
+            None => image::fits_part(device, ip),
+            // What is left to check is that it is a whole design.
+            Some(_) if device.model.iter().any(|it| is_meant(&it)) => {
+                image::fits_part(&Device::new(device.id.clone()), ip)
+            }
+            Some(model) => Err(format!("it is built for the {model}, and this board is none")),
+        }
     }
 
     /// A board can't name its design, but one that was plugged in again has lost it.
     fn holds(&self, call: &Call, device: &Device, _ip: &Ip) -> Result<Option<bool>> {
-        Ok(self.latest_load(call, device)?.is_none().then_some(false))
+        Ok(self.latest_load(call, &self.config.board(&device.id))?.is_none().then_some(false))
     }
 
     fn vouches(&self, call: &Call, device: &Device) -> bool {
-        matches!(self.latest_load(call, device), Ok(Some(Load { lasting: true, .. })))
+        let load = self.latest_load(call, &self.config.board(&device.id));
+        matches!(load, Ok(Some(Load { lasting: true, .. })))
     }
 
-    fn prepare(&self, _call: &Call, holding: &Holding) -> Result<Edits> {
+    fn prepare(&self, call: &Call, holding: &Holding) -> Result<Edits> {
+        // Whoever comes to share the board must not count on a design that the probe can replace.
+        for device in holding.devices.iter().filter(|_| self.config.debug) {
+            forget_load(call, &self.config.board(&device.id))?;
+        }
         Ok(sysfs::node_edits(&self.root, holding))
     }
 
     fn program(&self, call: &Call, device: &Device, ip: &Ip) -> Result<()> {
-        let load = self.with_chip(call, device, |loader, chip, probe| {
+        let board = self.config.board(&device.id);
+        let load = self.with_chip(call, &board, |loader, chip, probe| {
             let lasting = loader.load(chip, ip)? && !chip.has_processor();
-            Ok(serde_json::to_vec(&Load { address: probe.address.clone(), lasting })?)
+            Ok(serde_json::to_vec(&Load { address: probe.connection(), lasting })?)
         })?;
         call.make_dir()
-            .and_then(|()| files::replace(&record(call, device), &load, 0o644, |_| Ok(())))
+            .and_then(|()| files::replace(&record(call, &board), &load, 0o644, |_| Ok(())))
             .context("cannot note the load in the pool's folder")
     }
 
+    fn power_cycle(&self, device: &DeviceId) -> Option<&PowerCycle> {
+        self.config.find_listed(device)?.power_cycle.as_ref()
+    }
+
     fn reset(&self, call: &Call, device: &Device) -> Result<()> {
-        if let Some(blank) = &self.config.blank {
-            return image::load_blank(self, call, device, Some(blank));
+        let board = self.config.board(&device.id);
+        if let Some(power_cycle) = &board.power_cycle {
+            forget_load(call, &board)?;
+            power_cycle.run(self, call, &device.id)?;
         }
-        let done = self.with_chip(call, device, |loader, chip, _| loader.reset(chip))?;
-        ensure!(done, "openFPGALoader can't reset this chip: set `blank` in the pool");
+        if board.blank.is_some() {
+            return image::load_blank(self, call, device, board.blank.as_ref());
+        }
+        let done = board.power_cycle.is_some()
+            || self.with_chip(call, &board, |loader, chip, _| loader.reset(chip))?;
+        ensure!(done, "openFPGALoader can't reset this chip: set `blank` or `power_cycle`");
         Ok(())
     }
 
     /// A chip that can't be reset loses its data with the load that follows.
     fn clear(&self, call: &Call, device: &Device) -> Result<Cleared> {
-        if self.config.blank.is_some() {
+        let board = self.config.board(&device.id);
+        if board.blank.is_some() || board.power_cycle.is_some() {
             return self.reset(call, device).map(|()| Cleared::Done);
         }
         // An erased Zynq stays empty, so the logic that it booted with is left to it.
-        let booted = self.latest_load(call, device)?.is_none();
-        let done = self.with_chip(call, device, |loader, chip, _| match chip.reset() {
+        let booted = self.latest_load(call, &board)?.is_none();
+        let done = self.with_chip(call, &board, |loader, chip, _| match chip.reset() {
             Reset::Erase if booted && chip.has_processor() => Ok(false),
             _ => loader.reset(chip),
         })?;
@@ -186,67 +203,60 @@ impl Jtag {
         tools::choose("openfpgaloader", self.config.openfpgaloader.as_ref(), search)
     }
 
+    /// Tells `device` what its `probe` says. Returns the probe's nodes for a holder, with their names.
+    fn describe(
+        &self,
+        device: &mut Device,
+        board: &Board,
+        probe: &Probe,
+    ) -> Vec<(String, PathBuf)> {
+        device.model = device.model.take().or_else(|| probe.product());
+        device.connection = Some(probe.connection());
+        device.aliases.push(probe.port.clone());
+        let mut nodes = probe.terminals(&self.root, board.cable());
+        if probe.is_arriving(&self.root, &nodes) {
+            device.set_unplugged("it is just being plugged in");
+        }
+        nodes.extend(self.config.debug.then(|| (companions::PROBE.into(), probe.node(&self.root))));
+        nodes
+    }
+
     /// The board's latest load, unless it has been unplugged since.
-    fn latest_load(&self, call: &Call, device: &Device) -> Result<Option<Load>> {
+    fn latest_load(&self, call: &Call, board: &Board) -> Result<Option<Load>> {
         let attached = usb::all(&self.root);
-        let address = &self.probe(&attached, device.id.as_str())?.address;
-        let bytes = files::read_optional(&record(call, device))?.unwrap_or_default();
-        Ok(serde_json::from_slice(&bytes).ok().filter(|load: &Load| load.address == *address))
+        let address = self.plugged(&attached, board)?.connection();
+        let bytes = files::read_optional(&record(call, board))?.unwrap_or_default();
+        Ok(serde_json::from_slice(&bytes).ok().filter(|load: &Load| load.address == address))
     }
 
     /// Detects the board's chip, and does `work` on it.
     fn with_chip<T>(
         &self,
         call: &Call,
-        device: &Device,
+        board: &Board,
         work: impl FnOnce(&Loader, &Chip, &Probe) -> Result<T>,
     ) -> Result<T> {
         let attached = usb::all(&self.root);
-        let probe = self.probe(&attached, device.id.as_str())?;
-        let loader = Loader::new(call, self.tool()?, self.options(probe))?;
+        let probe = self.plugged(&attached, board)?;
+        let loader = Loader::new(call, self.tool()?, board.options(probe))?;
         // A wrong `cable`, or no right to the USB node, fails like a dead board.
         let chain = loader.detect().map_err(Unavailable)?;
-        let chip = Chip::choose(&chain, self.config.chain_index).map_err(Unavailable)?;
+        let chip = Chip::choose(&chain, board.chain_index).map_err(Unavailable)?;
+        identity::check(board, chip.maker, chip.model, chip.idcode).map_err(Unavailable)?;
         work(&loader, &chip, probe)
     }
 
-    fn options(&self, probe: &Probe) -> Vec<String> {
-        let options = [
-            ("--cable", Some(self.config.cable.trim().to_owned())),
-            ("--busdev-num", Some(probe.address.clone())),
-            ("--pins", self.config.pins.clone()),
-            ("--freq", self.config.frequency.map(|hertz| hertz.to_string())),
-            ("--index-chain", self.config.chain_index.map(|index| index.to_string())),
-        ];
-        let set = options.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?]));
-        set.flatten().collect()
+    /// That a board has been unplugged says nothing against it.
+    fn plugged<'a>(&self, attached: &'a [Probe], board: &Board) -> Result<&'a Probe> {
+        Ok(self.probe(attached, board)?.context(UNPLUGGED).map_err(Unavailable)?)
     }
 
-    /// Whether `probe` has the pool's USB id. A list of probes needs none.
-    fn admits(&self, probe: &Probe) -> bool {
-        let default = self.config.probes.is_none().then_some(DEFAULT_USB_ID);
-        self.config.usb_id.as_deref().or(default).is_none_or(|id| id == probe.usb_id)
-    }
-
-    /// The ids of the pool's boards: as configured, or else their serial numbers.
-    fn names(&self, attached: &[Probe]) -> Vec<String> {
-        let mut names: Vec<String> = match &self.config.probes {
-            Some(names) => names.iter().map(|name| usb::plain(name)).collect(),
-            None => {
-                let ours = attached.iter().filter(|probe| self.admits(probe));
-                ours.map(|probe| probe.serial.as_ref().unwrap_or(&probe.port).clone()).collect()
-            }
-        };
-        names.sort();
-        names.dedup();
-        names
-    }
-
-    /// The probe called `name`, provided that a load is sure to reach it and no other.
-    fn probe<'a>(&self, attached: &'a [Probe], name: &str) -> Result<&'a Probe> {
-        let found: Vec<&Probe> = attached.iter().filter(|p| self.admits(p) && p.is(name)).collect();
+    /// The board's probe, if it is plugged in, provided that a load is sure to reach it and no other.
+    fn probe<'a>(&self, attached: &'a [Probe], board: &Board) -> Result<Option<&'a Probe>> {
+        let is_its = |probe: &&Probe| self.config.admits(probe) && probe.is(&board.serial);
+        let found: Vec<&Probe> = attached.iter().filter(is_its).collect();
         let probe = match found[..] {
-            [] => bail!("it is not plugged in"),
+            [] => return Ok(None),
             [probe] => probe,
             _ => {
                 let ports: Vec<&str> = found.iter().map(|probe| probe.port.as_str()).collect();
@@ -259,13 +269,20 @@ impl Jtag {
             "openFPGALoader can't tell probes of the kind {} apart: plug in only one",
             probe.usb_id
         );
-        Ok(probe)
+        Ok(Some(probe))
     }
 }
 
 /// The file that has the board's latest [`Load`].
-fn record(call: &Call, device: &Device) -> PathBuf {
-    call.dir.join(format!("{}.load", device.id))
+fn record(call: &Call, board: &Board) -> PathBuf {
+    call.dir.join(format!("{}.load", board.serial))
+}
+
+fn forget_load(call: &Call, board: &Board) -> Result<()> {
+    match std::fs::remove_file(record(call, board)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.context("cannot remove the note of its load from the pool's folder"),
+    }
 }
 
 #[cfg(test)]
