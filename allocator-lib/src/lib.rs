@@ -45,11 +45,11 @@ mod store;
 mod vendor;
 
 pub use host::clock::{age, span, uptime};
-pub use host::{Call, Cancel, Found, Liveness, Probe, crash_point, files};
+pub use host::{Call, Cancel, Found, Liveness, Probe, Progress, crash_point, files};
 pub use lifecycle::bookings::*;
 pub use lifecycle::ending::*;
 pub use lifecycle::fence::*;
-pub use lifecycle::{AcquireError, Allocator, Asking, Configuration, Configured, OnWait, Rebuilt};
+pub use lifecycle::{AcquireError, Allocator, Asking, Configuration, Configured, Load, OnWait, Rebuilt};
 pub use model::*;
 pub use report::*;
 pub use store::StoreError;

@@ -106,6 +106,8 @@ impl From<Keys> for Config {
         policy.notify = keys.notify.map(|program| program.0);
         let cgroup = keys.fence_cgroup.map(|folder| folder.0);
         policy.fence = Some(FenceRules { mode: keys.fence.unwrap_or_default(), cgroup });
+        let socket: PathBuf = keys.socket.map_or_else(|| SOCKET.into(), |path| path.0);
+        policy.load_socket = Some(load_socket(&socket));
         let state_dir: PathBuf = keys.state_dir.map_or_else(|| STATE_DIR.into(), |dir| dir.0);
         Self {
             path: None,
@@ -120,7 +122,7 @@ impl From<Keys> for Config {
             max_ip_size: keys.max_ip_size.map_or(MAX_IP_SIZE, |size| size.0),
             ip: Vec::new(),
             syslog_socket: keys.syslog_socket.map_or_else(|| "/dev/log".into(), |path| path.0),
-            socket: keys.socket.map_or_else(|| SOCKET.into(), |path| path.0),
+            socket,
             user_variable: keys.user_variable.map(|variable| variable.0),
             env_requests: keys.env_requests.unwrap_or(true),
             guards: Guards {
@@ -135,6 +137,11 @@ impl From<Keys> for Config {
             source: Default::default(),
         }
     }
+}
+
+/// Where a broker that listens on `socket` takes containers' loads.
+pub fn load_socket(socket: &std::path::Path) -> PathBuf {
+    socket.with_extension("load").join(allocator_lib::LOAD_SOCKET)
 }
 
 #[derive(Default, Deserialize)]

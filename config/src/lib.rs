@@ -21,6 +21,7 @@ use serde::Deserialize;
 
 pub use devlease_settings::ConfigError;
 pub use guards::{GpusFlag, Guards, NamedDevices, Privileged};
+pub use host::load_socket;
 pub use partial::PartialConfig;
 
 use devlease_ip::{FileCatalogue, Source};

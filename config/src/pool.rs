@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use allocator_lib::{FenceMode, Pool, PoolName, PoolPolicy, Reprogram, Reset};
+use allocator_lib::{Allowed, FenceMode, Pool, PoolName, PoolPolicy, Reprogram, Reset};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -67,6 +67,13 @@ optional_keys! {
     skip_open: bool,
     /// Load IP that containers bring in /devlease/ip. Default: `false`.
     ip_from_container: bool,
+    /// Let holders load files of their own, with `--ip` and `devlease load`. A design can damage a
+    /// card and reach the host's memory. Default: `false`, unless one of the next two is set.
+    own_ip: bool,
+    /// The users who may do that, besides root. Default: everyone.
+    own_ip_users: Vec<Name>,
+    /// The groups that may. Default: everyone.
+    own_ip_groups: Vec<Name>,
 }
 
 /// A pool, as its table defines it.
@@ -98,6 +105,11 @@ pub(crate) fn read(table: Entry<'_>, hosts_root: &Path) -> Result<Defined, Confi
     pool.origin = table.place.to_string();
     pool.policy = keys.overlay(pool.policy);
     pool.policy.people = people(keys.users, groups);
+    pool.policy.own_ip = match (keys.own_ip, people(keys.own_ip_users, keys.own_ip_groups)) {
+        (Some(false), _) | (None, None) => Allowed::Nobody,
+        (_, Some(people)) => Allowed::Only(people),
+        (Some(true), None) => Allowed::Everyone,
+    };
     if pool.policy.max_time.is_some_and(|most| pool.policy.default_time > Some(most)) {
         return Err(in_pool(ConfigError::new("its default_time is longer than its max_time")));
     }

@@ -12,5 +12,6 @@ pub mod leasing;
 pub mod live;
 pub mod logging;
 pub mod oci;
+mod progress;
 pub mod systemd;
 pub mod wrapper;

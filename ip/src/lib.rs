@@ -17,6 +17,6 @@ pub use catalogue::FileCatalogue;
 pub use source::Source;
 pub use {
     manage::{AddOptions, Build, BuildState},
-    shipped::{ContainerFiles, ShippedCatalogue},
+    shipped::{ContainerFiles, HandedCatalogue, HandedFile, ShippedCatalogue},
     stream::Progress,
 };

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::files;
+use super::progress::Progress;
 use crate::model::PoolName;
 
 /// The circumstances of one call to a vendor.
@@ -32,6 +33,8 @@ pub struct Call {
     /// Whether it is only for a look, as `status` takes. A discovery must then set nothing up. For
     /// `usage` it means that none of the devices is leased, so that costly figures can be left out.
     pub looking: bool,
+    /// Is told what its tools print, while they run.
+    pub progress: Option<Progress>,
 }
 
 impl Call {
@@ -45,6 +48,7 @@ impl Call {
             facts: Arc::default(),
             lock: None,
             looking: false,
+            progress: None,
         }
     }
 

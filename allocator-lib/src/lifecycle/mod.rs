@@ -13,6 +13,7 @@ mod error;
 mod facts;
 pub(crate) mod fence;
 mod hold;
+mod insider;
 mod inspection;
 mod liveness;
 mod look;
@@ -30,7 +31,7 @@ mod setup;
 pub(crate) mod usage;
 mod wake;
 
-pub use acquire::{Asking, OnWait};
+pub use acquire::{Asking, Load, OnWait};
 pub use admin::Rebuilt;
 pub use error::AcquireError;
 pub use setup::{Allocator, Configuration, Configured};

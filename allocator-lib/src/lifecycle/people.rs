@@ -16,11 +16,7 @@ pub(super) fn admit<'r>(
     caller: Option<&Caller>,
 ) -> Result<Cow<'r, Request>, AcquireError> {
     let account = || Identity::of(request, caller).account;
-    let admits = |people: &People| match (account(), caller) {
-        (Account::Named(name), _) => people.has_user(&name),
-        (_, Some(caller)) => caller.is_root || people.has(caller),
-        (_, None) => people.has_user("root"),
-    };
+    let admits = |people: &People| is_among(people, &account(), caller);
     let refuse = |what: String, keys: &str, advice: &str| {
         let (who, how) = match (account(), caller) {
             (Account::Named(name), _) => (format!("user {name:?}"), "Ask the operator"),
@@ -46,6 +42,15 @@ pub(super) fn admit<'r>(
         }
     }
     Ok(request)
+}
+
+/// Whether `people` admit whoever asks.
+pub(super) fn is_among(people: &People, account: &Account, caller: Option<&Caller>) -> bool {
+    match (account, caller) {
+        (Account::Named(name), _) => people.has_user(name),
+        (_, Some(caller)) => caller.is_root || people.has(caller),
+        (_, None) => people.has_user("root"),
+    }
 }
 
 /// Makes those cards of `pool` look free that the waiter names, and on which its user alone is working

@@ -227,7 +227,7 @@ pub(super) fn look_up(
 fn build(pool: &Pool, found: &PoolDevices, ip: &Ip) -> Build {
     // A cached copy is named after its hash, which tells nobody anything.
     let file = ip.path.file_name().map(|name| name.to_string_lossy());
-    let file = file.filter(|file| !file.starts_with(&ip.sha256));
+    let file = file.filter(|file| !file.starts_with(&ip.sha256) && !ip.is_own);
     let name = file.as_deref().unwrap_or(ip.id.as_str());
     let unfit = found.devices().iter().filter(|_| !ip.needs_download).filter_map(|device| {
         let why = pool.vendor.fits(device, ip).err()?;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::device::Device;
 use super::ip::LoadedIp;
+use super::names::IpId;
 use super::pool::Reprogram;
 
 /// Only devices that can be programmed or must be cleared have one.
@@ -30,6 +31,25 @@ pub(crate) struct Card {
     pub(crate) failures: Vec<String>,
     /// Failures, since its last success, of files that another card took.
     pub(crate) strikes: usize,
+    /// Set from when a holder's own file is to be loaded, until one of the operator's has been.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) brought: Option<Brought>,
+}
+
+/// What is known of a card that holders have loaded with their own files.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Brought {
+    /// Whose design may be on it.
+    pub(crate) by: LastUser,
+    /// The operator's IP that it had before, which can wipe that.
+    pub(crate) replaced: Option<IpId>,
+}
+
+impl Brought {
+    /// Whether the card may hold a design that is not `user`'s.
+    pub(crate) fn is_foreign_to(&self, user: &LastUser) -> bool {
+        self.by != LastUser::Nobody && self.by != *user
+    }
 }
 
 impl Card {

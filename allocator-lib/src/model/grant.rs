@@ -11,6 +11,12 @@ use super::names::{DeviceRef, LeaseId};
 /// Where a holder finds `lease.json` and `env`.
 pub const LEASE_DIR: &str = "/run/devlease";
 
+/// Where a container that may load files of its own finds the broker's socket for that.
+pub const LOAD_DIR: &str = "/run/devlease.load";
+
+/// The name of that socket.
+pub const LOAD_SOCKET: &str = "socket";
+
 /// Everything that the holder of a new lease must be given.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -32,6 +32,9 @@ pub struct Ip {
     /// a catalogue's `preview` returns such a build.
     #[serde(skip)]
     pub needs_download: bool,
+    /// Whether a holder has brought it, so that it is not the operator's and no other user may get it.
+    #[serde(skip)]
+    pub is_own: bool,
 }
 
 impl Ip {
@@ -48,6 +51,7 @@ impl Ip {
             identity: None,
             details: BTreeMap::new(),
             needs_download: false,
+            is_own: false,
         }
     }
 }

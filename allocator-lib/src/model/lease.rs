@@ -66,6 +66,9 @@ pub struct Lease {
     pub request: String,
     /// The devices, claim by claim.
     pub devices: Vec<LeasedDevice>,
+    /// The pools on whose cards its holder may load files of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) loads_in: Vec<PoolName>,
     /// The pool that it keeps to itself while the vendor cleans that up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) whole_pool: Option<PoolName>,
@@ -155,6 +158,7 @@ impl Lease {
             access: Access::default(),
             request,
             devices,
+            loads_in: Vec::new(),
             whole_pool: None,
             numa: None,
             since: now.0,

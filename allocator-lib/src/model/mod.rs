@@ -29,7 +29,7 @@ mod waiter;
 
 pub use board::is_same_part;
 pub use booking::*;
-pub(crate) use card::{Card, Design, LastUser};
+pub(crate) use card::{Brought, Card, Design, LastUser};
 pub use demand::Demand;
 pub(crate) use device::are_one_device;
 pub use device::{Condition, Device, Inventory, Link, LinkKind, MAX_DEVICES, Parent};
@@ -40,7 +40,7 @@ pub use ending::*;
 pub use event::*;
 pub use fence::*;
 pub use grammar::{LONGEST_LEASE, MAX_REQUEST_BYTES, RequestError, lease_length, user_label};
-pub use grant::{Cpuset, Grant, LEASE_DIR, Mount, Node};
+pub use grant::{Cpuset, Grant, LEASE_DIR, LOAD_DIR, LOAD_SOCKET, Mount, Node};
 pub use id_list::{IdList, IdListError};
 pub use ip::{Ip, LoadedIp};
 pub use lease::{Lease, LeaseState, LeasedDevice, LeasedIp, ReleaseCause};
@@ -55,7 +55,7 @@ pub use names::{
 pub(crate) use names::{LATER_OPTIONS, OPTIONS, list};
 pub(crate) use owner::Cgroup;
 pub use owner::{LifeSigns, Owner, OwnerKind, Process};
-pub use people::{Account, Caller, People};
+pub use people::{Account, Allowed, Caller, People};
 pub(crate) use people::{Identity, is_verified, tenant};
 pub(crate) use pool::PoolDevices;
 pub use pool::{Capabilities, Order, Policy, PoolPolicy, Reprogram, Reset};

@@ -30,6 +30,9 @@ pub struct Owner {
     /// Whether it reaches more of a card than its own nodes, as a privileged container does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfined: bool,
+    /// Whether it has come with a file to load, without which it must not start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) brings_ip: bool,
     /// The subordinate id that a rootless container runs as, which must be its user's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_as: Option<u32>,
@@ -69,6 +72,7 @@ impl Owner {
             image: None,
             program: None,
             unconfined: false,
+            brings_ip: false,
             runs_as: None,
             returns: None,
             life,

@@ -88,6 +88,18 @@ pub(crate) fn tenant(user: &Option<String>, account: &Account) -> Option<String>
     }
 }
 
+/// Whom a rule admits that is off unless the operator sets it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Allowed {
+    /// Not even root.
+    #[default]
+    Nobody,
+    /// These, and root.
+    Only(People),
+    /// Anybody.
+    Everyone,
+}
+
 /// The users and groups that a rule admits.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct People {

@@ -11,7 +11,7 @@ use super::fence::{FenceMode, FenceRules};
 use super::names::PoolName;
 use super::numa;
 use super::owner::Owner;
-use super::people::People;
+use super::people::{Allowed, People};
 use super::request::{NumaMode, Request};
 
 /// A pool, with what has been found out about its devices.
@@ -90,6 +90,8 @@ pub struct PoolPolicy {
     pub skip_open: bool,
     /// Who may lease from it, if not everyone.
     pub people: Option<People>,
+    /// Who of them may load files of their own.
+    pub own_ip: Allowed,
     /// Which of its devices the kernel closes, if that is not as for the whole host.
     pub fence: Option<FenceMode>,
     /// Whether a monitor may open its devices without holding them.
@@ -113,7 +115,7 @@ pub struct PoolPolicy {
 impl PoolPolicy {
     /// Leniency is for workloads. An operator's load that didn't happen would be reported as done.
     pub(crate) fn is_lenient_to(&self, owner: &Owner) -> bool {
-        self.lenient && !owner.is_maintenance()
+        self.lenient && !owner.is_maintenance() && !owner.brings_ip
     }
 }
 
@@ -131,6 +133,7 @@ impl Default for PoolPolicy {
             lenient: false,
             skip_open: true,
             people: None,
+            own_ip: Allowed::Nobody,
             fence: None,
             observe: false,
             default_time: None,
@@ -192,6 +195,8 @@ pub struct Policy {
     pub high_priority: People,
     /// How long after its start a booking lapses, unless it is taken up.
     pub lapse_after: Duration,
+    /// The socket on which the broker takes containers' loads. They are given its folder.
+    pub load_socket: Option<PathBuf>,
     /// The program that gets each event.
     pub notify: Option<PathBuf>,
 }
@@ -233,6 +238,7 @@ impl Default for Policy {
             order: Order::Fifo,
             high_priority: People::default(),
             lapse_after: Duration::from_secs(900),
+            load_socket: None,
             notify: None,
         }
     }

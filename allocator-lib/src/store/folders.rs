@@ -100,6 +100,11 @@ impl Store {
         self.boot.join(id.as_str())
     }
 
+    /// Where the holder's own files lie while they are loaded.
+    pub(crate) fn copies_dir(&self, id: &LeaseId) -> PathBuf {
+        self.boot.join(format!("{id}.ip"))
+    }
+
     pub(super) fn record_file(&self, id: &LeaseId) -> PathBuf {
         self.boot.join(format!("{id}{RECORD}"))
     }

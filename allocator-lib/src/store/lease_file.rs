@@ -103,6 +103,16 @@ pub(crate) fn set_until(folder: &Path, until: SystemTime) -> io::Result<()> {
     rewrite(folder, &LeaseFile { until: Some(until), ..read(folder)? })
 }
 
+/// Makes the `lease.json` in `folder` say what `devices` hold now. The caller has the store's lock.
+pub(crate) fn set_ips(folder: &Path, devices: &[LeasedDevice]) -> io::Result<()> {
+    let mut file = read(folder)?;
+    for (entry, device) in file.devices.iter_mut().zip(devices) {
+        (entry.ip, entry.sha256) = (device.ip.clone(), device.sha256.clone());
+        entry.digest.clone_from(&device.digest);
+    }
+    rewrite(folder, &file)
+}
+
 /// Leaves `notice` for the holder, whose grant may not have made `folder` yet. The caller has the
 /// store's lock.
 pub(crate) fn give_notice(folder: &Path, notice: &str) -> io::Result<()> {

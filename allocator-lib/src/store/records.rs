@@ -87,7 +87,9 @@ pub(crate) fn remove(store: &Store, id: &LeaseId) {
     for file in [store.record_file(id), store.fifo(id)].into_iter().chain(copy_file(store, id)) {
         let _ = fs::remove_file(file);
     }
-    let _ = fs::remove_dir_all(store.lease_dir(id));
+    for folder in [store.lease_dir(id), store.copies_dir(id)] {
+        let _ = fs::remove_dir_all(folder);
+    }
 }
 
 fn copy_file(store: &Store, id: &LeaseId) -> Option<PathBuf> {

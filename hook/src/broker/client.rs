@@ -1,7 +1,7 @@
 //! One exchange with the broker.
 
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::OwnedFd;
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -30,16 +30,16 @@ pub enum BrokerError {
     Failed(String),
 }
 
-/// Sends `ask`, and returns the answer. `asking` hears of a wait, and can end it.
+/// Sends `ask`, and returns the answer. `asking` hears of a wait and of a load, and can end the wait.
 pub(super) fn ask(
     path: &Path,
     ask: &Ask,
-    pidfd: Option<OwnedFd>,
+    descriptors: &[BorrowedFd<'_>],
     asking: &Asking,
 ) -> Result<Value> {
-    let socket = connect(path).map_err(|it| BrokerError::Absent(path.into(), it))?;
+    let socket = UnixStream::connect(reachable(path)).map_err(|it| BrokerError::Absent(path.into(), it))?;
     // If the broker has refused already, its reason is there to be read.
-    let _ = message::send(&socket, ask, pidfd.as_ref());
+    let _ = message::send(&socket, ask, descriptors);
     let (mut replies, mut cancel) = (BufReader::new(&socket), asking.cancel.as_ref());
     loop {
         if let Some(sign) = cancel.filter(|_| replies.buffer().is_empty()) {
@@ -55,6 +55,7 @@ pub(super) fn ask(
         let _ = replies.read_line(&mut line);
         match serde_json::from_str(&line).map_err(|_| BrokerError::Gone)? {
             Reply::Waiting(words) => asking.on_wait.iter().for_each(|tell| tell(&words)),
+            Reply::Progress(line) => asking.progress.iter().for_each(|it| it.tell(&line)),
             Reply::Done(answer) => return Ok(answer),
             Reply::Failed(why) => return Err(BrokerError::Failed(why).into()),
             Reply::Refused(why) => {
@@ -66,12 +67,14 @@ pub(super) fn ask(
     }
 }
 
-/// Rootless Docker's `/run` has links to what was there at its start, and the real one in `.ro*`.
-fn connect(path: &Path) -> io::Result<UnixStream> {
-    UnixStream::connect(path).or_else(|error| {
-        let Ok(below) = path.strip_prefix("/run") else { return Err(error) };
+/// Where this process finds the host's `path`. Rootless Docker's `/run` has links to what was there at
+/// its start, and the real one in `.ro*`.
+pub(super) fn reachable(path: &Path) -> PathBuf {
+    let elsewhere = |below: &Path| {
         let entries = std::fs::read_dir("/run").into_iter().flatten().flatten();
-        let mut real = entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(b".ro"));
-        real.find_map(|it| UnixStream::connect(it.path().join(below)).ok()).ok_or(error)
-    })
+        let real = entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(b".ro"));
+        real.map(|it| it.path().join(below)).find(|it| it.exists())
+    };
+    let missing = path.strip_prefix("/run").ok().filter(|_| !path.exists());
+    missing.and_then(elsewhere).unwrap_or_else(|| path.into())
 }

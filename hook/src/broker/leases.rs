@@ -2,23 +2,25 @@
 //! through the broker. Reading needs neither.
 
 use std::ops::Deref;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use allocator_lib::host::is_host_root;
 use allocator_lib::{
-    Allocator, Asking, Caller, Catalogue, Grant, Lease, LeaseId, LifeSigns, Owner, OwnerKind,
+    Allocator, Asking, Caller, Catalogue, Grant, Lease, LeaseId, LeasedIp, LifeSigns, Load, Owner, OwnerKind,
     Process, Request, Status,
 };
 use anyhow::{Context, Result, ensure};
 use devlease_config::Config;
+use devlease_ip::{HandedCatalogue, HandedFile};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use serde::de::DeserializeOwned;
 use serde_json::from_value;
 
 use super::client::{self, BrokerError};
 use super::message::{Ask, Holder, Kind, Operation};
-use super::operations;
+use super::{load, operations};
 use crate::oci;
 
 /// An allocator whose changes take the way that is open to this program.
@@ -26,6 +28,8 @@ pub struct Leases {
     allocator: Allocator,
     /// The broker's socket, if that is the way.
     broker: Option<PathBuf>,
+    /// The file that its requests come with.
+    file: Option<HandedFile>,
 }
 
 /// For looking. The methods that change something have their namesakes on [`Leases`].
@@ -44,6 +48,7 @@ impl Leases {
         Ok(Self {
             allocator: oci::allocator(config)?,
             broker: (!is_direct).then(|| config.socket.clone()),
+            file: None,
         })
     }
 
@@ -57,6 +62,22 @@ impl Leases {
         Self { allocator: self.allocator.with_catalogue(catalogue), ..self }
     }
 
+    /// Has the cards of its requests loaded with `file`.
+    pub fn with_file(self, config: &Config, file: HandedFile) -> Self {
+        let catalogue = HandedCatalogue::new(config.catalogue(), file.clone());
+        Self { file: Some(file), ..self.with_catalogue(Arc::new(catalogue)) }
+    }
+
+    /// See [`Allocator::load`], for this process.
+    pub fn load(self, config: &Config, file: HandedFile, devices: Vec<String>, asking: &Asking) -> Result<Vec<LeasedIp>> {
+        if let Some(socket) = &self.broker {
+            return load::send(socket, &file, devices, asking);
+        }
+        let (ip, process) = (file.name().clone(), Process::current()?);
+        let (caller, progress) = (asking.caller.clone(), asking.progress.clone());
+        Ok(self.with_file(config, file).allocator.load(&Load { ip, devices, process, caller, progress })?)
+    }
+
     /// Leases what `request` asks for to `owner`, which this process is or is about to create.
     pub fn acquire_with(&self, owner: &Owner, request: &Request, asking: &Asking) -> Result<Grant> {
         let kind = match owner.kind {
@@ -65,8 +86,12 @@ impl Leases {
             _ => Kind::Container,
         };
         match &self.broker {
-            Some(socket) => lease(socket, kind, owner.into(), request, asking),
-            None => Ok(self.allocator.acquire_with(owner, request, asking)?),
+            Some(socket) => {
+                let mut grant: Grant = self.lease_by(socket, kind, owner.into(), request, asking)?;
+                grant.mounts.iter_mut().for_each(|it| it.host = client::reachable(&it.host));
+                Ok(grant)
+            }
+            None => Ok(self.allocator.acquire_with(owner, request, &self.with_its_file(asking))?),
         }
     }
 
@@ -74,9 +99,9 @@ impl Leases {
     pub fn hold(&self, name: Option<String>, request: &Request, asking: &Asking) -> Result<Lease> {
         match &self.broker {
             Some(socket) => {
-                lease(socket, Kind::Hold, Holder { name, ..Holder::default() }, request, asking)
+                self.lease_by(socket, Kind::Hold, Holder { name, ..Holder::default() }, request, asking)
             }
-            None => Ok(self.allocator.hold(Process::current()?, name, request, asking)?),
+            None => Ok(self.allocator.hold(Process::current()?, name, request, &self.with_its_file(asking))?),
         }
     }
 
@@ -112,7 +137,8 @@ impl Leases {
             None => self.allocator.let_in(id, process),
             Some(socket) if self.lease(id)?.is_some_and(|it| it.access.is_enclosed()) => {
                 let ask = Ask::Enter { lease: id.clone() };
-                client::ask(socket, &ask, process.watch(), &Asking::default()).map(drop)
+                let pidfd = process.watch().context("the process has ended")?;
+                client::ask(socket, &ask, &[pidfd.as_fd()], &Asking::default()).map(drop)
             }
             Some(_) => Ok(()),
         }
@@ -143,7 +169,7 @@ impl Leases {
     /// Has `operation` done for the user of this process.
     pub fn perform<T: DeserializeOwned>(&self, operation: Operation) -> Result<T> {
         Ok(from_value(match &self.broker {
-            Some(socket) => client::ask(socket, &Ask::Do(operation), None, &Asking::default())?,
+            Some(socket) => client::ask(socket, &Ask::Do(operation), &[], &Asking::default())?,
             None => operations::perform(operation, &self.allocator, &Caller::current())?,
         })?)
     }
@@ -159,9 +185,13 @@ impl Leases {
             answer => answer,
         }
     }
+
+fn with_its_file(&self, asking: &Asking) -> Asking {
+    Asking { own_ip: self.file.as_ref().map(|file| file.name().clone()), ..asking.clone() }
 }
 
-fn lease<T: DeserializeOwned>(
+fn lease_by<T: DeserializeOwned>(
+    &self,
     socket: &Path,
     kind: Kind,
     holder: Holder,
@@ -170,14 +200,16 @@ fn lease<T: DeserializeOwned>(
 ) -> Result<T> {
     let (limits, request) = (request.limits.clone(), request.to_string());
     let pidfd = Process::current()?.watch().context("the broker needs Linux 5.3, for pidfds")?;
-    let ask = Ask::Lease { kind, holder, request, limits };
-    Ok(from_value(client::ask(socket, &ask, Some(pidfd), asking)?)?)
+    let ask = Ask::Lease { kind, holder, request, limits, ip: self.with_its_file(asking).own_ip };
+    let descriptors: Vec<_> = [pidfd.as_fd()].into_iter().chain(self.file.as_ref().map(AsFd::as_fd)).collect();
+    Ok(from_value(client::ask(socket, &ask, &descriptors, asking)?)?)
+}
 }
 
 fn start(socket: &Path, id: &LeaseId, holder: Option<Holder>, init: Process) -> Result<bool> {
     let Some(pidfd) = init.watch() else { return Ok(false) };
     let ask = Ask::Start { lease: id.clone(), holder };
-    Ok(from_value(client::ask(socket, &ask, Some(pidfd), &Asking::default())?)?)
+    Ok(from_value(client::ask(socket, &ask, &[pidfd.as_fd()], &Asking::default())?)?)
 }
 
 /// Whether this process can write to `folder`, or make it.

@@ -13,8 +13,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, process};
 
-use allocator_lib::host::first_of_range;
+use allocator_lib::files::make_dir;
 use anyhow::{Context, Result, bail};
+use devlease_config::load_socket;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -22,7 +23,7 @@ use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::message::{self, Reply};
-use super::peer;
+use super::peer::{self, Party, Socket};
 use super::worker::Worker;
 
 /// The connections that one user may have. Each request in the queue has one.
@@ -52,28 +53,28 @@ struct Forked {
 }
 
 struct Broker {
-    listener: UnixListener,
-    users: HashMap<u32, User>,
+    listeners: Vec<(UnixListener, Socket)>,
+    users: HashMap<Party, User>,
 }
 
-/// Serves on systemd's socket if it has passed one, until nobody has connected for `idle`. Otherwise it
-/// serves on `socket` for ever. Each worker reads the config at `config` anew.
+/// Serves on systemd's sockets if it has passed any, until nobody has connected for `idle`. Otherwise it
+/// serves on `socket` and on the one for loads for ever. Each worker reads the config at `config` anew.
 ///
 /// The caller must have no other thread.
 pub fn serve(socket: &Path, config: Option<&Path>, idle: Duration) -> Result<()> {
-    let (listener, idle) = match from_systemd()? {
-        Some(listener) => (listener, Some(idle)),
-        None => (bind(socket).with_context(|| format!("cannot listen on {socket:?}"))?, None),
+    let (listeners, idle) = match from_systemd()? {
+        none if none.is_empty() => (bind_both(socket)?, None),
+        passed => (passed, Some(idle)),
     };
-    listener.set_nonblocking(true)?;
+    listeners.iter().try_for_each(|(listener, _)| listener.set_nonblocking(true))?;
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
 
-    let mut broker = Broker { listener, users: HashMap::new() };
+    let mut broker = Broker { listeners, users: HashMap::new() };
     while broker.await_news(idle)? {
-        broker.accept();
-        while let Some((uid, socket, since)) = broker.next_turn() {
-            if let Some(worker) = broker.fork(uid, socket, since) {
+        (0..broker.listeners.len()).for_each(|index| broker.accept(index));
+        while let Some((party, socket, since)) = broker.next_turn() {
+            if let Some(worker) = broker.fork(party, socket, since) {
                 drop(broker);
                 let _ = setrlimit(Resource::Nofile, files);
                 worker.run(config);
@@ -86,15 +87,31 @@ pub fn serve(socket: &Path, config: Option<&Path>, idle: Duration) -> Result<()>
 
 /// See sd_listen_fds(3).
 #[expect(unsafe_code, reason = "it takes over an inherited descriptor")]
-fn from_systemd() -> io::Result<Option<UnixListener>> {
-    let is = |name, value: u32| env::var(name).is_ok_and(|it| it == value.to_string());
-    if !is("LISTEN_PID", process::id()) || !is("LISTEN_FDS", 1) {
-        return Ok(None);
-    }
-    // SAFETY: systemd has passed this descriptor to this very process, which takes it only here.
-    let listener = unsafe { UnixListener::from_raw_fd(3) };
-    fcntl_setfd(&listener, FdFlags::CLOEXEC)?;
-    Ok(Some(listener))
+fn from_systemd() -> io::Result<Vec<(UnixListener, Socket)>> {
+    let number = |name| env::var(name).ok()?.parse::<u32>().ok();
+    let count = number("LISTEN_FDS").filter(|_| number("LISTEN_PID") == Some(process::id()));
+    let take = |index: u32| {
+        // SAFETY: systemd has passed this descriptor to this very process, which takes it only here.
+        let listener = unsafe { UnixListener::from_raw_fd(3 + index.cast_signed()) };
+        fcntl_setfd(&listener, FdFlags::CLOEXEC)?;
+        // By its path and not its place, since a drop-in may list them in any order.
+        let address = listener.local_addr()?;
+        let is_for_loads = address.as_pathname().is_some_and(|path| {
+            path.parent().is_some_and(|folder| load_socket(folder) == path)
+        });
+        Ok((listener, if is_for_loads { Socket::Loads } else { Socket::Main }))
+    };
+    (0..count.unwrap_or(0)).map(take).collect()
+}
+
+fn bind_both(main: &Path) -> Result<Vec<(UnixListener, Socket)>> {
+    let loads = load_socket(main);
+    let on = |path: &Path, socket| {
+        path.parent().map_or(Ok(()), |folder| make_dir(folder, 0o755))?;
+        anyhow::Ok((bind(path)?, socket))
+    };
+    let both = [(main, Socket::Main), (&loads, Socket::Loads)].into_iter();
+    both.map(|(path, socket)| on(path, socket).with_context(|| format!("cannot listen on {path:?}"))).collect()
 }
 
 fn bind(path: &Path) -> Result<UnixListener> {
@@ -126,7 +143,7 @@ impl Broker {
 
         let workers = self.users.values().flat_map(|user| &user.workers);
         let mut fds: Vec<_> = workers.map(|it| PollFd::new(&it.news, PollFlags::IN)).collect();
-        fds.push(PollFd::new(&self.listener, PollFlags::IN));
+        fds.extend(self.listeners.iter().map(|(it, _)| PollFd::new(it, PollFlags::IN)));
         if retry_on_intr(|| poll(&mut fds, limit.as_ref()))? == 0 && self.users.is_empty() {
             return Ok(false);
         }
@@ -143,9 +160,10 @@ impl Broker {
         Ok(true)
     }
 
-    fn accept(&mut self) {
+    fn accept(&mut self, index: usize) {
+        let (listener, at) = &self.listeners[index];
         for _ in 0..BATCH {
-            let socket = match self.listener.accept() {
+            let socket = match listener.accept() {
                 Ok((socket, _)) => socket,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) => {
@@ -153,8 +171,8 @@ impl Broker {
                     return std::thread::sleep(LONGEST_TURN / 10);
                 }
             };
-            let Ok(uid) = peer::uid(&socket) else { continue };
-            let user = self.users.entry(first_of_range(uid)).or_default();
+            let Ok(party) = peer::party(&socket, *at) else { continue };
+            let user = self.users.entry(party).or_default();
             if user.waiting.len() + user.workers.len() < MAX_CONNECTIONS {
                 user.waiting.push_back((socket, Instant::now()));
             } else {
@@ -169,9 +187,9 @@ impl Broker {
         }
     }
 
-    fn next_turn(&mut self) -> Option<(u32, UnixStream, Instant)> {
-        let (uid, user) = self.users.iter_mut().find(|(_, user)| user.is_due())?;
-        user.waiting.pop_front().map(|(socket, since)| (*uid, socket, since))
+    fn next_turn(&mut self) -> Option<(Party, UnixStream, Instant)> {
+        let (party, user) = self.users.iter_mut().find(|(_, user)| user.is_due())?;
+        user.waiting.pop_front().map(|(socket, since)| (*party, socket, since))
     }
 
     /// Returns a worker only in the new process.
@@ -179,14 +197,14 @@ impl Broker {
         unsafe_code,
         reason = "a fork is quicker than a start, and a worker can be killed alone"
     )]
-    fn fork(&mut self, uid: u32, socket: UnixStream, since: Instant) -> Option<Worker> {
+    fn fork(&mut self, party: Party, socket: UnixStream, since: Instant) -> Option<Worker> {
         // SAFETY: this process has no other thread, so the child's memory and locks are sound.
         let forked = io::pipe().and_then(|pipe| Ok((pipe, unsafe { fork() }?)));
         match forked {
-            Ok(((_, news), ForkResult::Child)) => return Some(Worker::new(socket, since, news)),
+            Ok(((_, news), ForkResult::Child)) => return Some(Worker::new(socket, party, since, news)),
             Ok(((news, _), ForkResult::Parent { .. })) => {
                 let worker = Forked { news, turn_until: Instant::now() + LONGEST_TURN };
-                self.users.entry(uid).or_default().workers.push(worker);
+                self.users.entry(party).or_default().workers.push(worker);
             }
             Err(error) => refuse(&socket, format!("the broker cannot start a worker: {error}")),
         }
@@ -211,5 +229,5 @@ impl Forked {
 
 /// A new connection has room for this, so it doesn't wait.
 fn refuse(socket: &UnixStream, why: String) {
-    let _ = message::send(socket, &Reply::Failed(why), None);
+    let _ = message::send(socket, &Reply::Failed(why), &[]);
 }

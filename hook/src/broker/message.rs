@@ -1,14 +1,14 @@
-//! What is said on the broker's socket: lines of JSON, and with the first perhaps a pidfd.
+//! What is said on the broker's socket: lines of JSON, and with the first perhaps a pidfd and a file.
 //!
 //! No field is a path, a PID or a variable, and texts are only requests and names to show.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant, SystemTime};
 
-use allocator_lib::{BookingName, DeviceRef, LeaseId, Owner, OwnerKind, numa};
+use allocator_lib::{BookingName, DeviceRef, IpId, LeaseId, Owner, OwnerKind, numa};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::io::Errno;
 use rustix::net::{
@@ -27,13 +27,27 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 /// The longest name of a holder, or of its image or program.
 const MAX_NAME_CHARS: usize = 200;
 
+/// A pidfd and a file.
+const MAX_DESCRIPTORS: usize = 2;
+
 /// What a user asks of the broker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[allow(missing_docs, reason = "the fields are the arguments of the allocator's methods")]
 pub enum Ask {
-    /// A lease, for the process whose pidfd comes with it.
-    Lease { kind: Kind, holder: Holder, request: String, limits: numa::Limits },
+    /// A lease, for the process whose pidfd comes with it. With an `ip`, that file comes second.
+    Lease {
+        kind: Kind,
+        holder: Holder,
+        request: String,
+        limits: numa::Limits,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ip: Option<IpId>,
+    },
+    /// Loads the file that comes with it onto cards of the process that has connected.
+    Load { ip: IpId, devices: Vec<String> },
+    /// The size of the largest file, for a container, which has no config to look in.
+    MaxIpSize,
     /// Gives a lease to the container whose first process's pidfd comes with it. A pending lease also
     /// learns whose it is.
     Start { lease: LeaseId, holder: Option<Holder> },
@@ -97,12 +111,14 @@ impl From<&Owner> for Holder {
     }
 }
 
-/// What the broker answers. All but `Waiting` are its last word.
+/// What the broker answers. All but the first two are its last word.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Reply {
     /// Where the request stands in the queue.
     Waiting(String),
+    /// A line on how a load goes.
+    Progress(String),
     Done(Value),
     /// The host's rules or its devices stood in the way.
     Refused(String),
@@ -129,17 +145,17 @@ impl Ask {
         Ok(ask)
     }
 
-    /// Waits for a message until `deadline`. Of the descriptors that come with it, the first is kept.
+    /// Waits for a message until `deadline`. Of the descriptors that come with it, the first two are kept.
     pub(super) fn receive(
         socket: &UnixStream,
         deadline: Instant,
-    ) -> Result<(Self, Option<OwnedFd>)> {
-        let (mut bytes, mut length, mut descriptor) = (vec![0; MAX_BYTES + 1], 0, None);
+    ) -> Result<(Self, Vec<OwnedFd>)> {
+        let (mut bytes, mut length, mut descriptors) = (vec![0; MAX_BYTES + 1], 0, Vec::new());
         while length < bytes.len() && !bytes[..length].contains(&b'\n') {
             // A message that has waited for its turn is read even after the deadline.
             let left = deadline.saturating_duration_since(Instant::now());
             socket.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
             let mut extra = RecvAncillaryBuffer::new(&mut space);
             let rest = &mut [IoSliceMut::new(&mut bytes[length..])];
             length += match recvmsg(socket, rest, &mut extra, RecvFlags::CMSG_CLOEXEC) {
@@ -149,30 +165,30 @@ impl Ask {
                 Err(Errno::INTR) => 0,
                 Err(error) => return Err(error.into()),
             };
-            if let Some(RecvAncillaryMessage::ScmRights(mut all)) = extra.drain().next() {
-                descriptor = descriptor.or(all.next());
+            if let Some(RecvAncillaryMessage::ScmRights(all)) = extra.drain().next() {
+                descriptors.extend(all);
+                descriptors.truncate(MAX_DESCRIPTORS);
             }
         }
         let line = bytes[..length].split(|byte| *byte == b'\n').next().unwrap_or_default();
-        Ok((Self::parse(line)?, descriptor))
+        Ok((Self::parse(line)?, descriptors))
     }
 }
 
-/// Sends one line, and `descriptor` with it.
+/// Sends one line, and `descriptors` with it.
 pub(super) fn send(
     socket: &UnixStream,
     message: &impl Serialize,
-    mut descriptor: Option<&OwnedFd>,
+    mut descriptors: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     let mut rest = &line[..];
     while !rest.is_empty() {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let descriptors = Vec::from_iter(descriptor.take().map(AsFd::as_fd));
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut extra = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() {
-            extra.push(SendAncillaryMessage::ScmRights(&descriptors));
+            extra.push(SendAncillaryMessage::ScmRights(std::mem::take(&mut descriptors)));
         }
         rest = &rest[sendmsg(socket, &[IoSlice::new(rest)], &mut extra, SendFlags::NOSIGNAL)?..];
     }

@@ -2,22 +2,66 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use allocator_lib::host::person_behind;
+use allocator_lib::host::{first_of_range, person_behind};
 use allocator_lib::{Caller, Process};
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
+use rustix::fs::{fstat, stat};
 
 /// `NGROUPS_MAX`.
 const MAX_GROUPS: usize = 65536;
 
-/// The id of the process that connected.
-pub(super) fn uid(socket: &UnixStream) -> io::Result<u32> {
-    Ok(getsockopt(socket, sockopt::PeerCredentials)?.uid())
+/// Which of the broker's sockets a connection has come to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Socket {
+    /// The one for the host's users.
+    Main,
+    /// The one for containers' loads.
+    Loads,
+}
+
+/// Whose turns and limits a connection counts against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Party {
+    User(u32),
+    /// A user's connections to the socket for loads, where a container can have the same id.
+    Loader(u32),
+    /// One of root's containers, which can take any id, by its PID namespace.
+    Container(u64),
+}
+
+pub(super) fn party(socket: &UnixStream, at: Socket) -> io::Result<Party> {
+    let user = first_of_range(getsockopt(socket, sockopt::PeerCredentials)?.uid());
+    if at == Socket::Main {
+        return Ok(Party::User(user));
+    }
+    let (peer, us) = (connected(socket)?, Process::current()?);
+    let is_ours = |kind| peer.namespace(kind) == us.namespace(kind);
+    let container = peer.namespace("pid").filter(|_| is_ours("user") && !is_ours("pid"));
+    Ok(container.map_or(Party::Loader(user), Party::Container))
+}
+
+/// The process that now has the PID of the one that connected.
+fn connected(socket: &UnixStream) -> io::Result<Process> {
+    Process::with_pid(getsockopt(socket, sockopt::PeerCredentials)?.pid().cast_unsigned())
+}
+
+/// The process that connected, and has sent `file`. One that has only come to have its PID lacks that.
+pub(super) fn sender(socket: &UnixStream, file: impl AsFd) -> Result<Process> {
+    let (process, sent) = (connected(socket)?, fstat(file)?);
+    let is_it = |entry: fs::DirEntry| {
+        // Only files in memory are looked at, as any other could be on a file system that hangs.
+        fs::read_link(entry.path()).is_ok_and(|it| it.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))
+            && stat(entry.path()).is_ok_and(|it| (it.st_dev, it.st_ino) == (sent.st_dev, sent.st_ino))
+    };
+    let has_it = fs::read_dir(format!("/proc/{}/fd", process.pid()))?.flatten().any(is_it);
+    ensure!(has_it && process.watch().is_some(), "the process that sent the file has gone");
+    Ok(process)
 }
 
 /// The user behind that process, with the groups that it had.

@@ -4,24 +4,27 @@ use std::io::{PipeWriter, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use allocator_lib::host::person_behind;
 use allocator_lib::{
-    Account, AcquireError, Allocator, Asking, Caller, Cancel, Lease, LeaseId, LifeSigns, Liveness,
-    Owner, OwnerKind, Process, Request, crash_point,
+    Account, AcquireError, Allocator, Asking, Caller, Cancel, Lease, LeaseId, LifeSigns, Liveness, Load,
+    Owner, OwnerKind, Process, Progress, Request, crash_point,
 };
 use anyhow::{Context, Result, ensure};
 use devlease_config::Config;
+use devlease_ip::{HandedCatalogue, HandedFile};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use serde_json::{Value, to_value};
 
 use super::message::{self, Ask, Holder, Kind, PATIENCE, Reply};
-use super::{operations, peer};
+use super::operations;
+use super::peer::{self, Party};
 use crate::oci;
+use crate::progress::has_room;
 
 /// How long a pending lease waits for its container.
 const PENDING_TIME: Duration = Duration::from_secs(30);
@@ -31,6 +34,7 @@ const MAX_EMPTY: usize = 100;
 
 pub(super) struct Worker {
     line: Arc<Line>,
+    party: Party,
     /// When its connection came.
     since: Instant,
 }
@@ -39,6 +43,8 @@ pub(super) struct Worker {
 struct Line {
     socket: UnixStream,
     news: PipeWriter,
+    /// Keeps the lines of cards that are loaded side by side apart.
+    is_sending: Mutex<()>,
 }
 
 /// A worker that knows who asks.
@@ -46,11 +52,12 @@ struct Session {
     line: Arc<Line>,
     caller: Caller,
     allocator: Allocator,
+    config: Config,
 }
 
 impl Worker {
-    pub(super) fn new(socket: UnixStream, since: Instant, news: PipeWriter) -> Self {
-        Self { line: Arc::new(Line { socket, news }), since }
+    pub(super) fn new(socket: UnixStream, party: Party, since: Instant, news: PipeWriter) -> Self {
+        Self { line: Arc::new(Line { socket, news, is_sending: Mutex::default() }), party, since }
     }
 
     pub(super) fn run(self, config: Option<&Path>) {
@@ -64,16 +71,28 @@ impl Worker {
     fn serve(&self, config: Option<&Path>) -> Result<()> {
         let socket = &self.line.socket;
         socket.set_write_timeout(Some(PATIENCE))?;
-        let (ask, pidfd) = Ask::receive(socket, self.since + PATIENCE)?;
-        let (caller, allocator) = (peer::caller(socket)?, oci::allocator(&Config::load(config)?)?);
-        let session = Session { line: self.line.clone(), caller, allocator };
-        let process = || peer::process(pidfd.as_ref(), &session.caller);
+        let (ask, descriptors) = Ask::receive(socket, self.since + PATIENCE)?;
+        let mut descriptors = descriptors.into_iter();
+        let is_users = matches!(self.party, Party::User(_));
+        ensure!(is_users || matches!(ask, Ask::Load { .. } | Ask::MaxIpSize), "this socket takes only loads");
+        let (caller, config) = (peer::caller(socket)?, Config::load(config)?);
+        let session = Session { line: self.line.clone(), caller, allocator: oci::allocator(&config)?, config };
+        let mut process = || peer::process(descriptors.next().as_ref(), &session.caller);
         let answer = match ask {
-            Ask::Lease { kind, holder, request, limits } => {
+            Ask::Lease { kind, holder, request, limits, ip } => {
                 let mut request = session.allocator.request(&request)?;
                 request.limits = limits;
-                return session.lease(kind, holder, &request, process()?);
+                let process = process()?;
+                let file = ip.map(|ip| HandedFile::received(ip, descriptors.next())).transpose()?;
+                return session.lease(kind, holder, &request, process, file);
             }
+            Ask::Load { ip, devices } => {
+                let file = HandedFile::received(ip.clone(), descriptors.next())?;
+                let (process, progress) = (peer::sender(socket, &file)?, Some(self.line.progress()));
+                let caller = is_users.then(|| session.caller.clone());
+                to_value(session.allocator_with(file)?.load(&Load { ip, devices, process, caller, progress })?)?
+            }
+            Ask::MaxIpSize => session.config.max_ip_size.into(),
             Ask::Start { lease, holder } => session.start(&lease, holder, process()?)?.into(),
             Ask::Enter { lease } => to_value(session.enter(&lease, process()?)?)?,
             Ask::Do(operation) => {
@@ -86,7 +105,18 @@ impl Worker {
 
 impl Line {
     fn reply(&self, reply: Reply) -> Result<()> {
-        Ok(message::send(&self.socket, &reply, None)?)
+        Ok(message::send(&self.socket, &reply, &[])?)
+    }
+
+    /// A program that has been stopped misses lines, and holds up no load.
+    fn progress(self: &Arc<Self>) -> Progress {
+        let line = self.clone();
+        Progress::new(move |words| {
+            let _turn = line.is_sending.lock();
+            if has_room(&line.socket) {
+                let _ = line.reply(Reply::Progress(words.into()));
+            }
+        })
     }
 
     fn give_up_turn(&self) {
@@ -95,22 +125,32 @@ impl Line {
 }
 
 impl Session {
-    fn lease(&self, kind: Kind, holder: Holder, request: &Request, process: Process) -> Result<()> {
+    /// An allocator that also knows `file`, and keeps that in memory for as long as it lives.
+    fn allocator_with(&self, file: HandedFile) -> Result<Allocator> {
+        let catalogue = HandedCatalogue::new(self.config.catalogue(), file);
+        Ok(oci::allocator(&self.config)?.with_catalogue(Arc::new(catalogue)))
+    }
+
+    fn lease(&self, kind: Kind, holder: Holder, request: &Request, process: Process, file: Option<HandedFile>) -> Result<()> {
         self.check_room()?;
         let asking = self.asking(process.watch().context("the process has ended")?)?;
+        let asking = Asking { own_ip: file.as_ref().map(|file| file.name().clone()), ..asking };
+        let with_file = file.map(|file| self.allocator_with(file)).transpose()?;
+        let allocator = with_file.as_ref().unwrap_or(&self.allocator);
         let (id, answer) = if kind == Kind::Hold {
-            let lease = self.allocator.hold(process, holder.name, request, &asking)?;
+            let lease = allocator.hold(process, holder.name, request, &asking)?;
             (lease.id.clone(), to_value(lease)?)
         } else {
             let to_enclose = (kind == Kind::Command).then_some(process);
             let asking = Asking { is_pending: kind == Kind::Pending, to_enclose, ..asking };
-            let grant = self.allocator.acquire_with(
+            let grant = allocator.acquire_with(
                 &self.owner(kind, holder, process),
                 request,
                 &asking,
             )?;
             (grant.lease.clone(), to_value(grant)?)
         };
+        drop(with_file);
         crash_point("broker-leased");
         // Until it has the answer, the user's program has not touched the devices.
         self.deliver(kind, &id, process, answer)
@@ -148,7 +188,8 @@ impl Session {
             let _ = line.reply(Reply::Waiting(words.into()));
         };
         let (caller, cancel) = (Some(self.caller.clone()), Some(cancel));
-        Ok(Asking { caller, cancel, on_wait: Some(Arc::new(tell)), ..Asking::default() })
+        let progress = Some(self.line.progress());
+        Ok(Asking { caller, cancel, progress, on_wait: Some(Arc::new(tell)), ..Asking::default() })
     }
 
     /// Its life signs are the broker's own findings, since root acts on them.

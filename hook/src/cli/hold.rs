@@ -1,5 +1,6 @@
 //! `devlease hold`: keeps devices across commands.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use allocator_lib::{printable, span, uptime};
@@ -23,10 +24,13 @@ pub(super) struct Args {
     /// A name to join it by
     #[arg(long)]
     name: Option<String>,
+    /// Load this file of your own onto the FPGAs first, if their pool has own_ip set
+    #[arg(long, value_name = "FILE")]
+    ip: Option<PathBuf>,
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let leases = context.leases()?;
+    let leases = context.leases_with(args.ip.as_deref())?;
     let lease = leases.hold(args.name, &leases.request(&args.request)?, &context.asking())?;
     let labels = Labels::new(&leases);
     let devices = listed(lease.devices.iter().map(|it| labels.of_device(&it.pool, &it.id)));

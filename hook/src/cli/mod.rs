@@ -15,6 +15,7 @@ mod hold;
 mod import_yarn;
 mod init;
 mod ip;
+mod load;
 mod metrics;
 mod output;
 mod plugin;
@@ -43,10 +44,11 @@ use allocator_lib::{Allocator, Asking, Caller};
 use anyhow::Result;
 use clap::Parser;
 use devlease_config::Config;
+use devlease_ip::HandedFile;
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::broker::Leases;
-use crate::logging;
+use crate::{logging, progress};
 
 /// Leases FPGAs, GPUs and other devices to containers and commands
 ///
@@ -80,6 +82,7 @@ enum Command {
     Metrics(metrics::Args),
     Run(run::Args),
     Hold(hold::Args),
+    Load(load::Args),
     Release(release::Args),
     Book(book::Args),
     Unbook(unbook::Args),
@@ -114,6 +117,7 @@ impl Command {
             Self::Metrics(args) => metrics::run(args, context),
             Self::Run(args) => run::run(args, context),
             Self::Hold(args) => hold::run(args, context),
+            Self::Load(args) => load::run(args, context),
             Self::Release(args) => release::run(args, context),
             Self::Book(args) => book::run(args, context),
             Self::Unbook(args) => unbook::run(args, context),
@@ -188,15 +192,23 @@ impl Context {
         Caller::current()
     }
 
-    /// For a request of the caller's, who is told on stderr while it waits.
+    /// For a request of the caller's, who is told on stderr while it waits and its cards are loaded.
     fn asking(&self) -> Asking {
         let tell = |words: &str| _ = writeln!(std::io::stderr(), "devlease: {words}");
-        Asking { caller: Some(self.caller()), on_wait: Some(Arc::new(tell)), ..Asking::default() }
+        let (caller, progress) = (Some(self.caller()), Some(progress::on_stderr()));
+        Asking { caller, progress, on_wait: Some(Arc::new(tell)), ..Asking::default() }
     }
 
     /// For what any user may do.
     fn leases(&self) -> Result<Leases> {
         Leases::of(self.config()?)
+    }
+
+    /// The same for a request that may come with a `file` to load.
+    fn leases_with(&self, file: Option<&Path>) -> Result<Leases> {
+        let (config, leases) = (self.config()?, self.leases()?);
+        let Some(path) = file else { return Ok(leases) };
+        Ok(leases.with_file(config, HandedFile::read(path, config.max_ip_size)?))
     }
 
     /// For what only root may do.

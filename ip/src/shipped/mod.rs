@@ -1,7 +1,8 @@
-//! IP that a container brings along, for the pools that allow it.
+//! IP that a holder brings along, in its container or as one file, for the pools that allow it.
 
 mod copies;
 mod files;
+mod handed;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ use super::stream::SILENT;
 use super::{FileCatalogue, folder, header};
 use copies::Copies;
 pub use files::ContainerFiles;
+pub use handed::{HandedCatalogue, HandedFile};
 
 /// Where a container keeps its IP, laid out like one of `ip_dirs`.
 const FOLDER: &str = "/devlease/ip";
@@ -62,20 +64,28 @@ impl ShippedCatalogue {
         let original = self.container.open(&file.path, |metadata| index.check(metadata))?;
         let copies = Copies { dir: self.operator.cache.join("shipped"), max_size: index.max_size };
         let copy = copies.obtain(&original, &file.format)?;
-        let mut ip = Ip::new(id.clone(), copy.path, copy.sha256);
-        if Depth::for_formats(formats) == Depth::Header {
-            header::read(&copy.file, &mut ip)?;
-        }
-        self.refuse_impostor(&ip)?;
+        let ip = Ip::new(id.clone(), copy.path, copy.sha256);
+        let ip = self.operator.accept(ip, &copy.file, formats)?;
         self.in_use.lock().unwrap_or_else(PoisonError::into_inner).push(copy.file);
         Ok(ip)
+    }
+}
+
+impl FileCatalogue {
+    /// Checks `ip`, which a holder has brought and can no longer change, and marks it as such.
+    fn accept(&self, mut ip: Ip, file: &File, formats: &[&str]) -> Result<Ip> {
+        if Depth::for_formats(formats) == Depth::Header {
+            header::read(file, &mut ip)?;
+        }
+        ip.is_own = true;
+        self.refuse_impostor(&ip).map(|()| ip)
     }
 
     /// Hardware knows a design by an identity that the file's author chooses, and XRT skips a load
     /// when that matches. A forged one would run under the name of the operator's IP.
     fn refuse_impostor(&self, ip: &Ip) -> Result<()> {
         let Some(identity) = &ip.identity else { return Ok(()) };
-        let operator = &self.operator;
+        let operator = self;
         let downloads =
             operator.sources.iter().map(|s| (s.name().clone(), operator.download_path(s)));
         let mut files: Vec<_> = downloads.collect();

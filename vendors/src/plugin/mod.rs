@@ -93,7 +93,7 @@ impl Plugin {
         input["pool"] = json!(call.pool);
         input["settings"] = json!(self.settings);
         let tool = Tool::new(&self.path).arg(verb.to_string()).input(format!("{input}\n"));
-        let output = tool.output(call)?;
+        let output = tool.answering().output(call)?;
         if !output.status.success() {
             return Err(output.failure());
         }

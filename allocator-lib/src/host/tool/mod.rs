@@ -1,27 +1,30 @@
 //! Runs another program within a time limit, in a clean environment, and leaves nothing running.
 
+mod output;
 mod supervisor;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::io::{self, PipeReader, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::host::call::Call;
+use crate::host::progress::without_styles;
+use crate::host::Progress;
 use crate::model::printable;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, LinkNameSpaceType};
 
-use self::supervisor::Supervisor;
+use self::output::{Stream, collect};
+use self::supervisor::{Kept, Supervisor};
 
 /// Where programs are looked for. Engines start runtimes and hooks with no `PATH`, or the
 /// container's.
@@ -44,6 +47,7 @@ pub struct Tool {
     command: Command,
     input: Vec<u8>,
     user_namespace: Option<File>,
+    answers: bool,
 }
 
 /// How a program ended, and what it printed.
@@ -63,7 +67,7 @@ impl Tool {
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", PATH).env("LC_ALL", "C").current_dir("/");
-        Self { command, input: Vec::new(), user_namespace: None }
+        Self { command, input: Vec::new(), user_namespace: None, answers: false }
     }
 
     /// Adds an argument.
@@ -107,6 +111,12 @@ impl Tool {
         self
     }
 
+    /// Says that its standard output is an answer for us, and is not shown as progress.
+    pub fn answering(mut self) -> Self {
+        self.answers = true;
+        self
+    }
+
     /// Runs it for a vendor's `call`, and returns its standard output if it succeeds.
     pub fn run(self, call: &Call) -> Result<String> {
         self.output(call)?.success()
@@ -114,42 +124,44 @@ impl Tool {
 
     /// Runs it for a vendor's `call`, and returns what it printed however it exits.
     pub fn output(self, call: &Call) -> Result<Output> {
-        self.finish(call.deadline, call.limit, call.lock.as_deref())
+        self.finish(call.deadline, call.limit, call.lock.as_deref(), call.progress.as_ref())
     }
 
     /// Runs it for at most `limit`, and returns what it printed however it exits.
     pub fn output_within(self, limit: Duration) -> Result<Output> {
-        self.finish(Instant::now() + limit, limit, None)
+        self.finish(Instant::now() + limit, limit, None, None)
     }
 
     /// A tool with a work `lock` is changing a device. So it outlives us until its deadline, and we
     /// never go on before it is dead. Any other dies with us.
-    fn finish(mut self, deadline: Instant, limit: Duration, lock: Option<&File>) -> Result<Output> {
+    fn finish(mut self, deadline: Instant, limit: Duration, lock: Option<&File>, progress: Option<&Progress>) -> Result<Output> {
         let words = std::iter::once(self.command.get_program()).chain(self.command.get_args());
         let name =
             printable(&words.collect::<Vec<_>>().join(&OsString::from(" ")).to_string_lossy());
         let failed = || format!("cannot run `{name}`");
-        let mut child = self.spawn(deadline, lock).with_context(failed)?;
-        let mut printed = [Vec::new(), Vec::new()];
-        let collected = collect(&mut child, &mut printed, deadline, limit);
+        let (mut child, [stdout, stderr]) = self.spawn(deadline, lock).with_context(failed)?;
+        let mut streams =
+            [Stream::new(stdout, progress.filter(|_| !self.answers)), Stream::new(stderr, progress)];
+        let collected = collect(&mut child, &mut streams, deadline, limit);
         if matches!(child.try_wait(), Ok(None)) {
             kill(Pid::from_raw(child.id().cast_signed()), supervisor::END)?;
         }
         let status = if lock.is_some() { Some(child.wait()?) } else { reap_promptly(child)? };
-        let [stdout, stderr] = printed.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let [stdout, stderr] = streams.map(Stream::into_text);
         let stuck = if status.is_none() { " but is stuck in the kernel" } else { "" };
         collected.map_err(|problem| anyhow!("`{name}` {problem}{stuck}{}", last_words(&stderr)))?;
         Ok(Output { status: status.with_context(failed)?, stdout, stderr, name })
     }
 
-    /// Starts it, and returns its supervisor.
-    fn spawn(&mut self, deadline: Instant, lock: Option<&File>) -> io::Result<Child> {
+    /// Starts it, and returns its supervisor with its standard output and error.
+    fn spawn(&mut self, deadline: Instant, lock: Option<&File>) -> io::Result<(Child, [PipeReader; 2])> {
         // A file, not a pipe: a program that never reads its input can't block us.
         let mut input = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
         input.write_all(&self.input)?;
         input.rewind()?;
-        let lock = lock.map(|lock| lock.as_fd().try_clone_to_owned()).transpose()?;
-        let (supervisor, namespace) = (Supervisor::new(deadline, lock), self.user_namespace.take());
+        let ((stdout, its_stdout), (stderr, its_stderr)) = (io::pipe()?, io::pipe()?);
+        let kept = lock.map(|lock| Kept::copy(lock, [&stdout, &stderr])).transpose()?;
+        let (supervisor, namespace) = (Supervisor::new(deadline, kept), self.user_namespace.take());
         let prepare = move || {
             supervisor.split()?;
             namespace.as_ref().map_or(Ok(()), become_root_of)
@@ -160,7 +172,10 @@ impl Tool {
         unsafe {
             self.command.pre_exec(prepare);
         }
-        self.command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+        let child = self.command.stdin(input).stdout(its_stdout).stderr(its_stderr).spawn()?;
+        // The command has our copies of the ends that are written to.
+        self.command.stdout(Stdio::null()).stderr(Stdio::null());
+        Ok((child, [stdout, stderr]))
     }
 }
 
@@ -189,59 +204,12 @@ fn reap_promptly(mut child: Child) -> io::Result<Option<ExitStatus>> {
     Ok(None)
 }
 
-/// Reads both streams until the child has exited and they hold no more. Something that the child
-/// left behind may keep them open, so their end is not waited for.
-fn collect(
-    child: &mut Child,
-    printed: &mut [Vec<u8>; 2],
-    deadline: Instant,
-    limit: Duration,
-) -> Result<()> {
-    let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
-    let mut pipes = pipes.map(|pipe| pipe.map(File::from));
-    let mut pause = Duration::from_micros(100);
-    loop {
-        let exited = child.try_wait()?;
-        let is_late = Instant::now() >= deadline;
-        let timeout = Timespec::try_from(if exited.is_some() { Duration::ZERO } else { pause })?;
-        let mut fds: Vec<_> =
-            pipes.iter().flatten().map(|p| PollFd::new(p, PollFlags::IN)).collect();
-        rustix::io::retry_on_intr(|| poll(&mut fds, Some(&timeout)))?;
-        let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
-        if !ready.contains(&true) {
-            // A signal after the deadline is the supervisor's.
-            if exited.is_some_and(|status| status.signal().is_none() || !is_late) {
-                return Ok(());
-            }
-            pause = (pause * 2).min(Duration::from_millis(50));
-        }
-        let open = pipes.iter_mut().zip(printed.iter_mut()).filter(|(pipe, _)| pipe.is_some());
-        for ((pipe, bytes), _) in open.zip(ready).filter(|(_, ready)| *ready) {
-            let mut buffer = [0; 1 << 14];
-            match pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut buffer))? {
-                0 => (*pipe, pause) = (None, Duration::from_micros(100)),
-                count => bytes.extend_from_slice(&buffer[..count]),
-            }
-            if bytes.len() > MAX_OUTPUT_BYTES {
-                bail!("printed more than {} MiB, and was killed", MAX_OUTPUT_BYTES >> 20);
-            }
-        }
-        if is_late {
-            bail!("did not finish in {}, and was killed", rounded(limit));
-        }
-    }
-}
-
-/// A limit may be what was left of another, down to the nanosecond.
-fn rounded(limit: Duration) -> humantime::FormattedDuration {
-    let step = if limit < Duration::from_secs(1) { 1 } else { 100 };
-    let millis = u64::try_from(limit.as_millis()).unwrap_or(u64::MAX);
-    humantime::format_duration(Duration::from_millis(millis.saturating_add(step / 2) / step * step))
-}
-
 /// The end of what a program printed, on one line, ready to follow a sentence.
 fn last_words(text: &str) -> String {
-    let text = text.trim();
+    let text = without_styles(text);
+    // Of a line that was redrawn, a terminal would show only the last.
+    let lines = text.lines().filter_map(|line| line.trim_end().rsplit('\r').next());
+    let text = lines.collect::<Vec<_>>().join("\n");
     let start = text.char_indices().rev().nth(600).map_or(0, |(index, _)| index);
     let lines: Vec<&str> = text[start..].lines().map(str::trim).filter(|l| !l.is_empty()).collect();
     if lines.is_empty() { String::new() } else { format!(": {}", printable(&lines.join(" | "))) }
@@ -262,6 +230,8 @@ impl Output {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
     use super::*;
 
     fn shell(script: &str, limit: Duration) -> Result<Output> {

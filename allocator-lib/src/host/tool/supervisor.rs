@@ -5,16 +5,20 @@
 //! here may allocate or take a lock.
 #![allow(unsafe_code)]
 
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fs::File;
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal, kill, killpg};
+use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{ForkResult, Pid, alarm, fork, getpid, getppid, setsid};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
+use rustix::io::{fcntl_dupfd_cloexec, retry_on_intr};
 use rustix::process::{Resource, WaitId, WaitIdOptions, WaitIdStatus, WaitOptions, getrlimit};
 
 /// Has a supervisor end its tool now. Its own alarm sends the same.
@@ -26,14 +30,25 @@ const ORPHANED: Signal = Signal::SIGHUP;
 pub(super) struct Supervisor {
     parent: Pid,
     deadline: Instant,
-    /// With a work lock the tool is changing a device, and may go on without us until the deadline.
-    /// The tool never gets it, since a daemon that it leaves would keep it.
-    lock: Option<OwnedFd>,
+    /// With these the tool is changing a device, and may go on without us until the deadline.
+    kept: Option<Kept>,
+}
+
+/// The work lock, and the ends of the tool's two pipes that are read. The tool never gets the lock,
+/// since a daemon that it leaves would keep it. Without the pipes, its next line would kill it.
+pub(super) struct Kept([OwnedFd; 3]);
+
+impl Kept {
+    pub(super) fn copy(lock: &File, [stdout, stderr]: [&PipeReader; 2]) -> io::Result<Self> {
+        // None is one of the three that they will replace.
+        let copy = |fd: BorrowedFd<'_>| fcntl_dupfd_cloexec(fd, 3);
+        Ok(Self([copy(lock.as_fd())?, copy(stdout.as_fd())?, copy(stderr.as_fd())?]))
+    }
 }
 
 impl Supervisor {
-    pub(super) fn new(deadline: Instant, lock: Option<OwnedFd>) -> Self {
-        Self { parent: getpid(), deadline, lock }
+    pub(super) fn new(deadline: Instant, kept: Option<Kept>) -> Self {
+        Self { parent: getpid(), deadline, kept }
     }
 
     /// Makes this new process the supervisor, and returns only in its child, which is to be the tool.
@@ -54,7 +69,7 @@ impl Supervisor {
     fn supervise(&self, tool: Pid) -> ! {
         // Under our name, whoever kills us by it would kill a load too.
         let _ = prctl::set_name(c"tool-supervisor");
-        self.close_all_but_the_lock();
+        self.close_all_but_the_kept();
         let left = self.deadline.saturating_duration_since(Instant::now()).as_secs();
         alarm::set(u32::try_from(left).unwrap_or(u32::MAX).saturating_add(1));
         let status = self.await_end(tool);
@@ -82,7 +97,11 @@ impl Supervisor {
             if let Some(status) = rustix::process::waitid(WaitId::Pid(id), options).ok()? {
                 return Some(status);
             }
-            if (self.lock.is_none() && self.is_orphan()) || signals.wait().ok()? == END {
+            if self.is_orphan() {
+                self.kept.as_ref()?;
+                discard_output_until(&signals);
+            }
+            if signals.wait().ok()? == END {
                 return None;
             }
         }
@@ -93,20 +112,38 @@ impl Supervisor {
     }
 
     /// Our locks and pipes must close when we die, and `spawn` waits for one of them to close.
-    fn close_all_but_the_lock(&self) {
+    fn close_all_but_the_kept(&self) {
         // SAFETY: the descriptors' owners are never used or dropped again, as we never return.
         unsafe {
-            match &self.lock {
-                Some(lock) => libc::dup2(lock.as_raw_fd(), 0),
-                None => libc::close(0),
-            };
+            let mut first = 0;
+            for fd in self.kept.iter().flat_map(|kept| &kept.0) {
+                libc::dup2(fd.as_raw_fd(), first);
+                first += 1;
+            }
             // Linux has this call since 5.9.
-            if libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) != 0 {
+            if libc::syscall(libc::SYS_close_range, first, u32::MAX, 0) != 0 {
                 let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-                for fd in 1..limit.min(1 << 16) {
+                for fd in u64::from(first.cast_unsigned())..limit.min(1 << 16) {
                     libc::syscall(libc::SYS_close, fd);
                 }
             }
+        }
+    }
+}
+
+/// Reads the [`Kept`] pipes in place of our dead parent, until one of `signals` is pending.
+fn discard_output_until(signals: &SigSet) {
+    let Ok(pending) = SignalFd::new(signals) else { return };
+    // SAFETY: the supervisor has put the pipes there, and never closes them.
+    let mut pipes = [1, 2].map(|fd| Some(unsafe { BorrowedFd::borrow_raw(fd) }));
+    loop {
+        let watched = [None, pipes[0], pipes[1]].map(|pipe| pipe.unwrap_or(pending.as_fd()));
+        let mut fds = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        if retry_on_intr(|| poll(&mut fds, None)).is_err() || !fds[0].revents().is_empty() {
+            return;
+        }
+        for (pipe, _) in pipes.iter_mut().zip(&fds[1..]).filter(|(_, fd)| !fd.revents().is_empty()) {
+            pipe.take_if(|pipe| matches!(rustix::io::read(pipe, &mut [0; 4096]), Ok(0) | Err(_)));
         }
     }
 }

@@ -31,7 +31,7 @@ pub(super) struct Applicant<'a> {
     /// The configuration at its last look.
     setup: &'a Setup,
     pub(super) request: &'a Request,
-    asking: &'a Asking,
+    pub(super) asking: &'a Asking,
     waiter: Waiter,
     /// The host's limit on waits when it arrived.
     max_wait: Duration,

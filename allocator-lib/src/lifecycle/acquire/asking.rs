@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::host::Cancel;
-use crate::model::{Caller, Process};
+use crate::host::{Cancel, Progress};
+use crate::model::{Caller, IpId, Process};
 
 /// What devlease's own programs know about a request, apart from its text.
 #[derive(Clone, Default)]
@@ -16,6 +16,10 @@ pub struct Asking {
     pub is_pending: bool,
     /// Is told where the request stands, in words, when it joins the queue and when that changes.
     pub on_wait: Option<OnWait>,
+    /// Is told how the loading of its cards goes.
+    pub progress: Option<Progress>,
+    /// The name, in the allocator's catalogue, of a file that the owner has come with.
+    pub own_ip: Option<IpId>,
     /// Another process, which is going to be enclosed. The kernel takes longer to move it than all else
     /// that a grant needs, so if the request waits, that is done meanwhile.
     pub to_enclose: Option<Process>,

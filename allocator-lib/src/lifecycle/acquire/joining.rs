@@ -149,7 +149,7 @@ fn find<'a>(
 }
 
 /// The devices of `lease`, as their vendors know them now.
-fn devices_of<'a>(
+pub(super) fn devices_of<'a>(
     setup: &'a Setup,
     lease: &Lease,
 ) -> Result<(Vec<PoolDevices>, Vec<Reserved<'a>>), AcquireError> {

@@ -4,8 +4,10 @@ mod applicant;
 mod asking;
 pub(super) mod drivers;
 mod joining;
+mod own_ip;
 mod prepare;
 mod programming;
+mod reload;
 mod reservation;
 mod sleep;
 
@@ -19,6 +21,7 @@ use crate::store::{StoreError, history};
 use applicant::Applicant;
 pub use asking::{Asking, OnWait};
 use programming::Attempts;
+pub use reload::Load;
 
 pub(super) fn acquire(
     setup: &Setup,
@@ -30,10 +33,11 @@ pub(super) fn acquire(
     let who = OwnerName::new(owner, &user, &asking.caller);
     let mut waited = Duration::ZERO;
     let outcome = people::admit(setup, request, asking.caller.as_ref()).and_then(|request| {
+        let (owner, request) = own_ip::add_to(setup, owner, request, asking)?;
         if let Some(holder) = &request.join {
-            return joining::join(setup, owner, &request, asking, holder);
+            return joining::join(setup, &owner, &request, asking, holder);
         }
-        let mut applicant = Applicant::new(setup, owner, &request, asking)?;
+        let mut applicant = Applicant::new(setup, &owner, &request, asking)?;
         let granted = until_granted(&mut applicant);
         waited = applicant.waited.unwrap_or_default();
         let (lease, grant) = granted?;
@@ -84,7 +88,7 @@ fn attempt(
     attempts: &mut Attempts,
 ) -> Result<Option<(Lease, Grant)>, AcquireError> {
     let mut reservation = applicant.reserve(&attempts.failed)?;
-    let failures = programming::program(&mut reservation)?;
+    let failures = programming::program(&mut reservation, applicant.asking.progress.as_ref())?;
     if !failures.is_empty() {
         return attempts.note(&reservation, failures).map(|()| None);
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
+use super::own_ip;
 use super::reservation::{Reservation, Reserved};
 use crate::host::{crash_point, files};
 use crate::lifecycle::error::AcquireError;
@@ -24,6 +25,7 @@ pub(super) fn prepare(reservation: &mut Reservation<'_>) -> Result<Grant, Acquir
         let more = edits_of(reservation, share, &mut grant);
         edits.append(more.map_err(VendorError::of(share.pool, "prepare"))?);
     }
+    edits.mounts.extend(own_ip::mounts(reservation));
     let observed = shares.iter().filter(|share| share.is_observed).flat_map(|it| &it.devices);
     let observed: Vec<_> = observed.flat_map(|device| &device.nodes).collect();
     let observes = grant.nodes.iter().filter(|node| observed.contains(&&node.host));

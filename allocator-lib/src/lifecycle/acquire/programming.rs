@@ -1,20 +1,21 @@
 //! Programming: clears each reserved device of another user's data, and makes it hold its IP.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, anyhow, ensure};
 
+use super::own_ip;
 use super::reservation::{Reservation, Reserved};
-use crate::host::crash_point;
+use crate::host::{Call, Progress, crash_point};
 use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::parallel::side_by_side;
 use crate::lifecycle::{discovery, marking, resolve};
 use crate::model::{
-    Design, DeviceRef, EventKind, Ip, IpId, LastUser, Reprogram, Request, printable,
+    Brought, Design, DeviceRef, EventKind, Ip, IpId, LastUser, Reprogram, Request, printable,
 };
 use crate::schedule::blame;
 use crate::store::{self, StoreError, history, records};
@@ -30,14 +31,14 @@ const NOTHING_TO_LOAD: &str = "it may have another user's data, which only a loa
     `reset = false` passes it on as it is";
 
 /// The devices that are [`Cleared::NeedsLoad`], by their position in the reservation.
-type Unfinished = BTreeMap<usize, Option<IpId>>;
+pub(super) type Unfinished = BTreeMap<usize, Option<IpId>>;
 
 /// Why devices are not ready, by their position in the reservation.
-type Failures = BTreeMap<usize, anyhow::Error>;
+pub(super) type Failures = BTreeMap<usize, anyhow::Error>;
 
 /// What a vendor is to do to a device.
 #[derive(Clone, Copy, PartialEq)]
-enum Work {
+pub(super) enum Work {
     Clear,
     Load,
 }
@@ -95,12 +96,12 @@ impl Attempts {
     }
 }
 
-pub(super) fn program(reservation: &mut Reservation<'_>) -> Result<Failures, AcquireError> {
+pub(super) fn program(reservation: &mut Reservation<'_>, progress: Option<&Progress>) -> Result<Failures, AcquireError> {
     let all = 0..reservation.devices.len();
-    let (mut failures, reloaded) = clear(reservation)?;
+    let (mut failures, reloaded) = clear(reservation, progress)?;
     if !failures.is_empty() {
         // Their designs would be forgotten otherwise.
-        failures.extend(work_on(reservation, Work::Load, &reloaded)?.0);
+        failures.extend(work_on(reservation, Work::Load, &reloaded, progress)?.0);
         return Ok(failures);
     }
     let with_ip: Vec<usize> = all.filter(|it| reservation.devices[*it].ip.is_some()).collect();
@@ -112,7 +113,7 @@ pub(super) fn program(reservation: &mut Reservation<'_>) -> Result<Failures, Acq
     for index in joined {
         failures.insert(index, anyhow!("it no longer holds this IP, and others are using it"));
     }
-    failures.extend(work_on(reservation, Work::Load, &loads)?.0);
+    failures.extend(work_on(reservation, Work::Load, &loads, progress)?.0);
     // The holder has not asked for these, and may well load its own.
     reloaded.into_iter().for_each(|index| reservation.devices[index].ip = None);
     Ok(failures)
@@ -120,21 +121,26 @@ pub(super) fn program(reservation: &mut Reservation<'_>) -> Result<Failures, Acq
 
 /// Clears the devices that need it. Also returns those that it has given an IP, because only a
 /// load finishes their clearing and the request names none.
-fn clear(reservation: &mut Reservation<'_>) -> Result<(Failures, Vec<usize>), AcquireError> {
+fn clear(reservation: &mut Reservation<'_>, progress: Option<&Progress>) -> Result<(Failures, Vec<usize>), AcquireError> {
     let devices = &reservation.devices;
     let last = Vec::from_iter(devices.iter().map(|it| it.design.last_loaded()?.id.clone()));
     let unclean = Vec::from_iter((0..devices.len()).filter(|it| devices[*it].pick.needs_clearing));
-    let (mut failures, unfinished) = work_on(reservation, Work::Clear, &unclean)?;
+    let (mut failures, unfinished) = work_on(reservation, Work::Clear, &unclean, progress)?;
     let mut reloaded = Vec::new();
     for (index, former) in unfinished {
         let reserved = &mut reservation.devices[index];
         if reserved.ip.is_some() || failures.contains_key(&index) {
             continue;
         }
-        // A file that a tenant has shipped is not in the catalogue, so no other tenant gets it.
         let (pool, found) = (reserved.pool, &reservation.pools[reserved.pick.pool]);
-        let builds = (former.as_ref().or(last[index].as_ref()))
-            .and_then(|id| resolve::look_up(reservation.setup, pool, found, id, false).ok());
+        let ledger = store::read(&reservation.setup.store)?.ledger;
+        let id = match ledger.card(&pool.name, &reserved.device.id).and_then(|it| it.brought.clone()) {
+            // The vendor has wiped the card, and would put the last user's own design back.
+            Some(Brought { replaced: None, .. }) if former.is_some() => continue,
+            Some(brought) => brought.replaced,
+            None => former.or_else(|| last[index].clone()),
+        };
+        let builds = id.and_then(|id| resolve::look_up(reservation.setup, pool, found, &id, false).ok());
         let fits = |ip: &Ip| pool.vendor.fits(&reserved.device, ip).is_ok();
         reserved.ip = builds.into_iter().flatten().find(fits);
         match reserved.ip {
@@ -174,15 +180,45 @@ fn work_on(
     reservation: &mut Reservation<'_>,
     work: Work,
     indices: &[usize],
+    progress: Option<&Progress>,
 ) -> Result<(Failures, Unfinished), AcquireError> {
     if indices.is_empty() {
         return Ok(Default::default());
     }
     let ended = || AcquireError::Programming("the lease was released during programming".into());
-    let lock = Arc::new(begin(reservation, indices)?.ok_or_else(ended)?);
+    let lock = Arc::new(begin(reservation, work, indices)?.ok_or_else(ended)?);
+    let (failures, unfinished) = carry_out(reservation, work, indices, &lock, progress);
+    let is_live = record(reservation, work, indices, &failures, &unfinished);
+    unlock(&lock, &failures);
+    is_live?.then_some((failures, unfinished)).ok_or_else(ended)
+}
+
+/// Has the vendors do the work that has been [noted](note_start).
+pub(super) fn carry_out(
+    reservation: &mut Reservation<'_>,
+    work: Work,
+    indices: &[usize],
+    lock: &Arc<File>,
+    progress: Option<&Progress>,
+) -> (Failures, Unfinished) {
     crash_point("load-begun");
-    let results =
-        side_by_side(indices, |index| call(reservation, work, &reservation.devices[*index], &lock));
+    let copies = reservation.setup.store.copies_dir(&reservation.lease.id);
+    let mut copied = BTreeMap::new();
+    let own = indices.iter().filter_map(|index| reservation.devices[*index].ip.as_ref());
+    for ip in own.filter(|ip| ip.is_own && work == Work::Load) {
+        copied.entry(&ip.path).or_insert_with(|| own_ip::copy_into(&copies, ip));
+    }
+    let results = side_by_side(indices, |index| {
+        let reserved = &reservation.devices[*index];
+        let ip = match reserved.ip.as_ref().filter(|_| work == Work::Load) {
+            Some(ip) if ip.is_own => Some(copied[&ip.path].as_ref().map_err(|it| anyhow!("cannot copy it to {copies:?}: {it}"))?),
+            ip => ip,
+        };
+        call(reservation, reserved, ip, lock, progress)
+    });
+    if !copied.is_empty() {
+        let _ = fs::remove_dir_all(&copies);
+    }
     let (mut failures, mut unfinished) = (Failures::new(), Unfinished::new());
     for (index, result) in indices.iter().zip(results) {
         match result {
@@ -193,40 +229,61 @@ fn work_on(
     }
     crash_point("loaded");
     rediscover(reservation, work, indices, &mut failures);
-    let is_live = record(reservation, work, indices, &failures, &unfinished);
-    if !any_stuck(&failures) {
+    (failures, unfinished)
+}
+
+/// Gives up the work lock, unless a vendor may still be at work.
+pub(super) fn unlock(lock: &File, failures: &Failures) {
+    if !any_stuck(failures) {
         // A process that another thread has just forked may still have a copy.
         let _ = lock.unlock();
     }
-    is_live?.then_some((failures, unfinished)).ok_or_else(ended)
 }
 
 /// Returns the work lock, unless an operator has ended the lease meanwhile.
-fn begin(reservation: &Reservation<'_>, indices: &[usize]) -> Result<Option<File>, StoreError> {
+fn begin(reservation: &Reservation<'_>, work: Work, indices: &[usize]) -> Result<Option<File>, StoreError> {
     let (store, id) = (&reservation.setup.store, &reservation.lease.id);
     let mut transaction = store::lock(store)?;
     let ledger = &mut transaction.state.ledger;
     if !ledger.lease_mut(id).is_some_and(|lease| lease.begin_programming()) {
         return Ok(None);
     }
-    for Reserved { pool, device, .. } in indices.iter().map(|index| &reservation.devices[*index]) {
-        ledger.card_mut(&pool.name, &device.id).design = Design::Changing;
-    }
+    note_start(reservation, work, indices, ledger);
     transaction.save_ledger()?;
     records::work_lock(store, id)
 }
 
+/// Makes `ledger` doubt what the cards hold, before anything is done to them.
+pub(super) fn note_start(reservation: &Reservation<'_>, work: Work, indices: &[usize], ledger: &mut Ledger) {
+    for Reserved { pool, device, ip, .. } in indices.iter().map(|index| &reservation.devices[*index]) {
+        let card = ledger.card_mut(&pool.name, &device.id);
+        if ip.as_ref().is_some_and(|ip| ip.is_own) {
+            own_ip::begin(card, (work == Work::Load).then(|| own_ip::user_of(&reservation.lease)));
+        }
+        card.design = Design::Changing;
+    }
+}
+
+/// Loads `ip` or, with none, clears the device.
 fn call(
     reservation: &Reservation<'_>,
-    work: Work,
     reserved: &Reserved<'_>,
+    ip: Option<&Ip>,
     lock: &Arc<File>,
+    progress: Option<&Progress>,
 ) -> anyhow::Result<Cleared> {
     let (setup, found) = (reservation.setup, &reservation.pools[reserved.pick.pool]);
     let (began, device) = (Instant::now(), reserved.device.clone());
-    let ip: Option<Ip> = reserved.ip.clone().filter(|_| work == Work::Load);
+    if ip.is_none() && !found.capabilities.clears && !found.capabilities.resets {
+        return Ok(Cleared::NeedsLoad(None));
+    }
+    let (is_load, progress) = (ip.is_some(), progress.map(|it| it.about(reserved.name())));
+    if let Some(progress) = &progress {
+        progress.tell(&ip.map_or("clearing it".into(), |ip| format!("loading {}", ip.id)));
+    }
+    let (ip, call) = (ip.cloned(), Call { progress, ..setup.long_call(found, lock) });
     let build = ip.clone();
-    let result = reserved.pool.call(setup.long_call(found, lock), move |vendor, call| {
+    let result = reserved.pool.call(call, move |vendor, call| {
         let Some(ip) = ip else { return vendor.clear(call, &device) };
         vendor.program(call, &device, &ip)?;
         ensure!(vendor.holds(call, &device, &ip)? != Some(false), NOT_HELD);
@@ -242,10 +299,7 @@ fn call(
         None => EventKind::Cleared { device, clear_seconds: seconds, error },
     };
     history::record(&setup.store, event);
-    match work {
-        Work::Clear => result.context("clearing it of its last user's data failed"),
-        Work::Load => result,
-    }
+    if is_load { result } else { result.context("clearing it of its last user's data failed") }
 }
 
 /// Looks the devices' nodes up again, where the work can change them.
@@ -288,7 +342,7 @@ fn rediscover(
 }
 
 /// Stores what the work has made of each card. Returns whether the lease is still being made.
-fn record(
+pub(super) fn record(
     reservation: &mut Reservation<'_>,
     work: Work,
     indices: &[usize],
@@ -303,17 +357,28 @@ fn record(
         match (ip.as_ref().filter(|_| work == Work::Load), failures.get(index)) {
             (None, None) if unfinished.contains_key(index) => {}
             (None, Some(error)) if is_the_hosts(error) => {}
-            (None, None) => card.last_user = Some(LastUser::Nobody),
+            (None, None) => {
+                card.last_user = Some(LastUser::Nobody);
+                card.brought.iter_mut().for_each(|it| it.by = LastUser::Nobody);
+            }
             (None, Some(error)) => {
                 quarantines.push(marking::quarantine(&pool.name, &device.id, format!("{error:#}")))
             }
             (Some(ip), None) => {
-                card.design = Design::Certain { ip: ip.into(), nodes: device.nodes.clone() }
+                card.design = Design::Certain { ip: ip.into(), nodes: device.nodes.clone() };
+                if !reservation.lease.is_being_made() {
+                    // Its holder is at work, and may have other ways to load.
+                    card.design.lend(true);
+                }
+                let by = own_ip::user_of(&reservation.lease);
+                card.brought = card.brought.take().filter(|_| ip.is_own).map(|it| Brought { by, ..it });
             }
             (Some(_), Some(_)) => {}
         }
         design.clone_from(&card.design);
-        if let Some(ip) = ip.as_ref().filter(|_| work == Work::Load) {
+        // With a file that only some cards take, anybody could have the others quarantined.
+        let counts = |ip: &&Ip| work == Work::Load && !(ip.is_own && failures.contains_key(index));
+        if let Some(ip) = ip.as_ref().filter(counts) {
             let cards = ledger.cards.entry(pool.name.clone()).or_default();
             blame::note(cards, &device.id, &ip.sha256, !failures.contains_key(index));
         }
@@ -327,7 +392,9 @@ fn record(
     }
     let stored = ledger.lease_mut(&reservation.lease.id);
     let is_live = stored.as_ref().is_some_and(|lease| lease.is_being_made());
-    stored.into_iter().for_each(|lease| lease.devices.clone_from(&reservation.lease.devices));
+    if let Some(lease) = stored.filter(|_| reservation.lease.is_being_made()) {
+        lease.devices.clone_from(&reservation.lease.devices);
+    }
     transaction.save_ledger()?;
     drop(transaction);
     marking::set(reservation.setup, quarantines).map(|()| is_live)

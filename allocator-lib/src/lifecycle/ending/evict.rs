@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
+use super::loading;
 use super::workload::{Workload, name_pids};
 use crate::host::Liveness;
 use crate::lifecycle::error::AcquireError;
@@ -42,6 +43,9 @@ pub(in crate::lifecycle) fn evict(
     }
     let restarts = liveness::returns_within(setup, &lease.owner).is_some();
     begin(setup, id)?;
+    while loading::is_under_way(setup, lease.joins.as_ref().unwrap_or(id))? {
+        std::thread::sleep(LOOK_EVERY);
+    }
     // Only now can nobody join it.
     let ledger = store::read(&setup.store)?.ledger;
     let joiners = || ledger.with_joiners(id).map(|it| &it.id).filter(|it| *it != id);

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use super::step::{LOOK_EVERY, Step};
 use super::workload::Workload;
-use super::{call_off, leftovers, notice};
+use super::{call_off, leftovers, loading, notice};
 use crate::host::clock::uptime;
 use crate::host::{Liveness, crash_point};
 use crate::lifecycle::facts::Facts;
@@ -146,6 +146,7 @@ impl Heir {
                 _ if !duties.ends.iter().any(|due| due.lease == lease.id) => ending.forsaken_at(),
                 Stage::Recorded => step.give_notice()?,
                 Stage::Noticed => step.inform_newcomers()?,
+                Stage::Signalling if loading::is_under_way(setup, &lease.id)? => uptime() + LOOK_EVERY,
                 Stage::Signalling => {
                     self.victim(lease);
                     step.signal()?

@@ -7,6 +7,7 @@ mod evict;
 mod extend;
 mod heir;
 mod leftovers;
+mod loading;
 mod notice;
 mod step;
 mod workload;

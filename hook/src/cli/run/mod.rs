@@ -48,6 +48,7 @@ const NOT_FOUND: u8 = 127;
 #[command(after_help = "Examples:
   devlease run gpu=2,wait=1h -- python train.py
   devlease run --name bring-up fpga,ip=vadd -- bash
+  devlease run fpga --ip build/top.bit -- pytest
   devlease run --join bring-up -- ./watch-uart
   devlease run --detach gpu,for=2h -- python train.py --seed 7")]
 pub(super) struct Args {
@@ -57,6 +58,9 @@ pub(super) struct Args {
     /// Run inside this lease of your own, and take nothing new
     #[arg(long, value_name = "HOLDER")]
     join: Option<String>,
+    /// Load this file of your own onto the FPGAs first, if their pool has own_ip set
+    #[arg(long, value_name = "FILE", conflicts_with = "join")]
+    ip: Option<PathBuf>,
     /// Queue it in the background, and return. Without wait=, it waits as long as the host allows
     #[arg(long)]
     detach: bool,
@@ -134,7 +138,7 @@ fn become_command(args: &Args, scope: String, context: &Context) -> Result<ExitC
     if !is_there {
         request.wait = Some(Duration::ZERO);
     }
-    let allocator = context.leases()?;
+    let allocator = context.leases_with(args.ip.as_deref())?;
     let mut asking = context.asking();
     if args.detach {
         let report = report.clone();
