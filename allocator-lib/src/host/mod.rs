@@ -24,7 +24,7 @@ mod progress;
 pub(crate) mod scan;
 pub(crate) mod signals;
 mod sysroot;
-pub(crate) mod terminal;
+pub mod terminal;
 pub(crate) mod thaw;
 pub mod tool;
 mod users;

@@ -41,6 +41,12 @@ impl Clients {
         Self { dockerd, record, sockets: BTreeMap::new(), starters: None, has_looked: false }
     }
 
+    /// The PID of the client that has started the container, if it can be only one.
+    pub(super) fn sole_starter(mut self) -> Option<u32> {
+        self.look();
+        self.starters.filter(|all| all.len() == 1).map(|all| all[0].pid)
+    }
+
     /// Why the wait should end, if it should.
     pub(super) fn look(&mut self) -> Option<&'static str> {
         let before = std::mem::replace(&mut self.sockets, self.dockerd.sockets().clone());

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::dockerd::Dockerd;
 use super::watch::CancelSigns;
-use super::{image, shipped_ip};
+use super::{image, loading, shipped_ip};
 use crate::broker::{BrokerError, Leases};
 use crate::oci::docker::Record;
 use crate::oci::{Spec, request};
@@ -52,6 +52,8 @@ pub fn acquire(
     if config.env_requests {
         request::add_defaults(&mut request, spec, &allocator)?;
     }
+    let has_ip = request.claims.iter().any(|claim| claim.ip.is_some());
+    let asking = Asking { progress: has_ip.then(|| loading::progress(spec, &owner.id)), ..asking };
     let grant = if is_unqueued {
         allocator.acquire_with(owner, &request, &asking).map_err(advise_later_start)?
     } else if may_queue {

@@ -8,6 +8,7 @@ mod dockerd;
 mod image;
 pub mod lease;
 pub(crate) mod leased;
+mod loading;
 pub mod pending;
 mod shipped_ip;
 pub mod watch;

@@ -133,7 +133,7 @@ impl CancelSigns {
 }
 
 /// conmon detaches itself from Podman or CRI-O, which awaits the outcome on a socket.
-fn conmons_caller() -> Option<u32> {
+pub(super) fn conmons_caller() -> Option<u32> {
     let read = |pid, name| fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
     let conmon = ancestors().take(4).find(|pid| read(*pid, "comm").starts_with(b"conmon"))?;
     let environment = read(conmon, "environ");

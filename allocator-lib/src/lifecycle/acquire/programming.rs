@@ -15,7 +15,7 @@ use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::parallel::side_by_side;
 use crate::lifecycle::{discovery, marking, resolve};
 use crate::model::{
-    Brought, Design, DeviceRef, EventKind, Ip, IpId, LastUser, Reprogram, Request, printable,
+    Brought, Design, DeviceRef, EventKind, Ip, IpId, LastUser, Ledger, Reprogram, Request, printable,
 };
 use crate::schedule::blame;
 use crate::store::{self, StoreError, history, records};

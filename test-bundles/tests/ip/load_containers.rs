@@ -1,0 +1,86 @@
+//! `devlease load` from a container.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+
+use serde_json::json;
+use test_bundles::{Bundle, Docker, Generation, IDLE, Podman, Run, Way, assert_mentions, program};
+
+use crate::cards::{Cards, sha256};
+use crate::load::bench;
+
+/// The test image has only /bin in its `PATH`.
+const LOAD: &str = "/usr/bin/devlease load";
+
+fn with_builds(cards: &Cards, bundle: Bundle) -> Bundle {
+    bundle.push("/mounts", json!({"destination": "/build", "source": cards.path("build"), "options": ["bind"]}))
+}
+
+#[test]
+fn a_container_loads_its_own_card_on_each_way_in() {
+    let cards = bench(2, "");
+    let mut broker = cards.serve();
+    let _other = cards.wrapper().start(&cards.idle_bundle().request("fpga,id=c0"));
+    for way in Way::BOTH {
+        let script = format!("{LOAD} /build/one.bin && cat /run/devlease/lease.json");
+        let output = way.runner(&cards).run(&with_builds(&cards, way.bundle(&cards, "fpga", &script))).ok();
+        assert_mentions(&output, &["fpga:c1 holds one.bin", &format!("\"sha256\": \"{}\"", sha256("one"))]);
+
+        let container = way.runner(&cards).start(&with_builds(&cards, way.bundle(&cards, "fpga", IDLE)));
+        let load = |words: &str| container.exec(&format!("{LOAD} /build/{words}"));
+        assert_mentions(&load("one.bin c0").fails(), &["You have fpga:c1"]);
+        assert_mentions(&load("bad.bin").fails(), &["CRC error"]);
+        drop(broker);
+        assert_mentions(&load("two.bin").fails(), &["the host's broker"]);
+        broker = cards.serve();
+        load("two.bin").ok();
+        assert_eq!(cards.loads(), "c1=one c1=bad c1=two");
+        container.delete();
+    }
+}
+
+#[test]
+fn a_container_gets_the_program_only_where_it_may_load_and_no_other_use_of_the_broker() {
+    let cards = Cards::new(1, "");
+    let (ann, _broker) = (cards.person("ann"), cards.serve());
+    let look = cards.bundle("ls -d /usr/bin/devlease /run/devlease.* 2>/dev/null; true");
+    cards.set_up("", "own_ip_users = ['ann']");
+    let look = look.request("fpga");
+    assert_eq!(cards.wrapper().run(&look).ok(), "");
+
+    ann.devlease(&["hold", "fpga,for=1h", "--name=anns"]).ok();
+    let joiner = cards.bundle(&format!("ls /run/devlease.*; echo joined >/run/x.bin; {LOAD} /run/x.bin >&2"));
+    let joiner = joiner.push("/mounts", json!({"destination": "/run", "type": "tmpfs", "source": "tmpfs"}));
+    assert_eq!(cards.wrapper().run(&joiner.request("join=anns")).ok(), "socket");
+    assert_eq!(cards.loads(), "c0=joined");
+
+    // A container's root has root's id.
+    let mut socket = UnixStream::connect(cards.inside("/run/devlease.load/socket")).unwrap();
+    let lease = &cards.status()["leases"][0]["lease"];
+    writeln!(socket, "{}", json!({"do": {"give_back": {"lease": lease}}})).unwrap();
+    assert_mentions(&BufReader::new(socket).lines().next().unwrap().unwrap(), &["only loads"]);
+    assert_eq!(cards.state("c0"), "leased");
+}
+
+#[test]
+fn it_works_under_docker_and_in_podmans_user_namespace_as_any_user() {
+    let cards = bench(1, "");
+    let (_broker, volume) = (cards.serve(), format!("--volume={}:/build:ro", cards.path("build").display()));
+    let options = ["--detach", "--read-only", "--user=1234", "--env=DEVLEASE_REQUEST=fpga", &volume];
+    let script = format!("{LOAD} /build/one.bin");
+
+    let docker = Docker::with_wrapper(&cards, Generation::Old);
+    let id = docker.run(&[&options[..], &["--runtime=devlease"]].concat(), IDLE).ok();
+    assert_mentions(&docker.exec(&id, &script).ok(), &["holds one.bin"]);
+    docker.command(&["rm", "--force", &id]).ok();
+
+    let hook = json!({"path": program("devlease-hook"), "args": ["devlease-hook", "precreate"]});
+    let file = json!({"version": "1.0.0", "hook": hook, "when": {"always": true}, "stages": ["precreate"]});
+    cards.write("hooks.d/devlease.json", file.to_string());
+    let hooks = format!("--hooks-dir={}", cards.path("hooks.d").display());
+    let podman = Podman::new(&cards, Generation::Old);
+    let maps = [&hooks, "--uidmap=0:100000:65536", "--gidmap=0:100000:65536"];
+    let id = podman.run(&[&options[..], &maps].concat(), IDLE).ok();
+    assert_mentions(&podman.exec(&id, &script).ok(), &["holds one.bin"]);
+    assert_eq!(cards.loads(), "c0=one c0=one");
+}

@@ -1,0 +1,78 @@
+//! What the person sees who waits for a load.
+
+use std::fs;
+use std::process::Command;
+
+use test_bundles::{Docker, Generation, IMAGE, Job, Podman, Run, assert_mentions, program, wait_until};
+
+use crate::cards::Cards;
+use crate::load::bench;
+
+/// A loader that says how far it is, waits, and then fails on the designs `bad` and `aes`.
+const TALKATIVE: &str = r#"printf 'Erase \033[32mDONE\033[0m\nLoad: 40%%' >&2; pause
+    case $design in bad | aes) printf '\rLoad: 41%%\n\033[31mCRC error\033[0m\n' >&2; exit 1; esac"#;
+
+/// Waits until `shown` has the loader's words, while that is still at work.
+fn watch(cards: &Cards, job: &mut Job, shown: fn(&Job) -> String) {
+    wait_until("the progress shows", || shown(job).contains("devlease: fpga:c0: Load: 40%") || !job.is_running());
+    assert_mentions(&shown(job), &["fpga:c0: loading ", "fpga:c0: Erase DONE", "Load: 40%"]);
+    assert!(job.is_running());
+    cards.resume();
+    job.wait();
+    fs::remove_file(cards.path("cards/resume")).unwrap();
+}
+
+#[test]
+fn a_shell_sees_the_loaders_words_as_they_come_and_its_error() {
+    let cards = bench(1, "");
+    let (ann, _broker) = (cards.person("ann"), cards.serve());
+    cards.quirk(TALKATIVE);
+    for mut command in [
+        cards.devlease(&["run", "fpga,ip=aes", "--", "true"]),
+        ann.run(&["fpga", "--ip=../build/bad.bin"], "true"),
+        ann.run(&["fpga,ip=vadd"], "true"),
+        ann.run(&["fpga"], "devlease load ../build/bad.bin"),
+    ] {
+        let mut job = command.job();
+        watch(&cards, &mut job, Job::stderr);
+        let outcome = job.wait();
+        assert_eq!(outcome.stdout, "");
+        if !outcome.status.success() {
+            assert_mentions(&outcome.stderr, &["Erase DONE | Load: 41% | CRC error"]);
+        }
+    }
+    assert_eq!(cards.loads(), "c0=aes c0=bad c0=vadd c0=bad");
+}
+
+/// `command` on a terminal of its own.
+fn on_terminal(cards: &Cards, command: &Command) -> Job {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let line: Vec<_> = words.map(|word| format!("'{}'", word.to_str().unwrap())).collect();
+    let mut script = cards.command("script");
+    script.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    script.args(["-qefc", &line.join(" "), "/dev/null"]).job()
+}
+
+#[test]
+fn an_engines_client_sees_them_on_its_terminal_and_the_containers_log_does_not() {
+    let cards = bench(1, "");
+    cards.quirk(TALKATIVE);
+    let docker = Docker::with_wrapper(&cards, Generation::Old);
+    let podman = Podman::new(&cards, Generation::Old);
+    let wrapper = format!("--runtime={}", program("devlease-runtime").display());
+    let parent = format!("--cgroup-parent=/{}", cards.name());
+    let engines: [(&dyn Fn(&[&str]) -> Command, _); 2] =
+        [(&|args| docker.command(args), "--runtime=devlease"), (&|args| podman.command(args), &*wrapper)];
+    for (engine, runtime) in engines {
+        for ip in ["vadd", "aes"] {
+            let (name, request) = (format!("--name={ip}"), format!("--env=DEVLEASE_REQUEST=fpga,ip={ip}"));
+            let run = ["run", "--network=none", &parent, runtime, &name, &request, IMAGE, "echo", "at work"];
+            let mut job = on_terminal(&cards, &engine(&run));
+            watch(&cards, &mut job, Job::stdout);
+            let end = if ip == "aes" { "Load: 41% | CRC error" } else { "at work" };
+            assert_mentions(&job.stdout(), &[end]);
+        }
+        let log = engine(&["logs", "vadd"]).outcome();
+        assert_eq!(log.stdout + &log.stderr, "at work\n");
+    }
+}
