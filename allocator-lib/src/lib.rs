@@ -49,7 +49,9 @@ pub use host::{Call, Cancel, Found, Liveness, Probe, Progress, crash_point, file
 pub use lifecycle::bookings::*;
 pub use lifecycle::ending::*;
 pub use lifecycle::fence::*;
-pub use lifecycle::{AcquireError, Allocator, Asking, Configuration, Configured, Load, OnWait, Rebuilt};
+pub use lifecycle::{
+    AcquireError, Allocator, Asking, Configuration, Configured, Load, OnWait, Rebuilt,
+};
 pub use model::*;
 pub use report::*;
 pub use store::StoreError;

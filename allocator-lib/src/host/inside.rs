@@ -35,8 +35,10 @@ impl Process {
             let flags = OFlags::PATH | OFlags::CLOEXEC;
             let root = open(format!("/proc/{}/root", self.pid), flags, Mode::empty())?;
             let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-            let theirs = fstat(openat2(root, inside, flags | OFlags::NOFOLLOW, Mode::empty(), resolve)?)?;
-            rustix::fs::stat(folder).map(|it| (it.st_dev, it.st_ino) == (theirs.st_dev, theirs.st_ino))
+            let theirs =
+                fstat(openat2(root, inside, flags | OFlags::NOFOLLOW, Mode::empty(), resolve)?)?;
+            rustix::fs::stat(folder)
+                .map(|it| (it.st_dev, it.st_ino) == (theirs.st_dev, theirs.st_ino))
         };
         is_same() == Ok(true) && self.watch().is_some()
     }

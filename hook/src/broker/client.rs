@@ -37,7 +37,8 @@ pub(super) fn ask(
     descriptors: &[BorrowedFd<'_>],
     asking: &Asking,
 ) -> Result<Value> {
-    let socket = UnixStream::connect(reachable(path)).map_err(|it| BrokerError::Absent(path.into(), it))?;
+    let socket =
+        UnixStream::connect(reachable(path)).map_err(|it| BrokerError::Absent(path.into(), it))?;
     // If the broker has refused already, its reason is there to be read.
     let _ = message::send(&socket, ask, descriptors);
     let (mut replies, mut cancel) = (BufReader::new(&socket), asking.cancel.as_ref());

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use allocator_lib::host::is_host_root;
 use allocator_lib::{
-    Allocator, Asking, Caller, Catalogue, Grant, Lease, LeaseId, LeasedIp, LifeSigns, Load, Owner, OwnerKind,
-    Process, Request, Status,
+    Allocator, Asking, Caller, Catalogue, Grant, Lease, LeaseId, LeasedIp, LifeSigns, Load, Owner,
+    OwnerKind, Process, Request, Status,
 };
 use anyhow::{Context, Result, ensure};
 use devlease_config::Config;
@@ -69,13 +69,25 @@ impl Leases {
     }
 
     /// See [`Allocator::load`], for this process.
-    pub fn load(self, config: &Config, file: HandedFile, devices: Vec<String>, asking: &Asking) -> Result<Vec<LeasedIp>> {
+    pub fn load(
+        self,
+        config: &Config,
+        file: HandedFile,
+        devices: Vec<String>,
+        asking: &Asking,
+    ) -> Result<Vec<LeasedIp>> {
         if let Some(socket) = &self.broker {
             return load::send(socket, &file, devices, asking);
         }
         let (ip, process) = (file.name().clone(), Process::current()?);
         let (caller, progress) = (asking.caller.clone(), asking.progress.clone());
-        Ok(self.with_file(config, file).allocator.load(&Load { ip, devices, process, caller, progress })?)
+        Ok(self.with_file(config, file).allocator.load(&Load {
+            ip,
+            devices,
+            process,
+            caller,
+            progress,
+        })?)
     }
 
     /// Leases what `request` asks for to `owner`, which this process is or is about to create.
@@ -87,7 +99,8 @@ impl Leases {
         };
         match &self.broker {
             Some(socket) => {
-                let mut grant: Grant = self.lease_by(socket, kind, owner.into(), request, asking)?;
+                let mut grant: Grant =
+                    self.lease_by(socket, kind, owner.into(), request, asking)?;
                 grant.mounts.iter_mut().for_each(|it| it.host = client::reachable(&it.host));
                 Ok(grant)
             }
@@ -98,10 +111,19 @@ impl Leases {
     /// See [`Allocator::hold`].
     pub fn hold(&self, name: Option<String>, request: &Request, asking: &Asking) -> Result<Lease> {
         match &self.broker {
-            Some(socket) => {
-                self.lease_by(socket, Kind::Hold, Holder { name, ..Holder::default() }, request, asking)
-            }
-            None => Ok(self.allocator.hold(Process::current()?, name, request, &self.with_its_file(asking))?),
+            Some(socket) => self.lease_by(
+                socket,
+                Kind::Hold,
+                Holder { name, ..Holder::default() },
+                request,
+                asking,
+            ),
+            None => Ok(self.allocator.hold(
+                Process::current()?,
+                name,
+                request,
+                &self.with_its_file(asking),
+            )?),
         }
     }
 
@@ -186,24 +208,27 @@ impl Leases {
         }
     }
 
-fn with_its_file(&self, asking: &Asking) -> Asking {
-    Asking { own_ip: self.file.as_ref().map(|file| file.name().clone()), ..asking.clone() }
-}
+    fn with_its_file(&self, asking: &Asking) -> Asking {
+        Asking { own_ip: self.file.as_ref().map(|file| file.name().clone()), ..asking.clone() }
+    }
 
-fn lease_by<T: DeserializeOwned>(
-    &self,
-    socket: &Path,
-    kind: Kind,
-    holder: Holder,
-    request: &Request,
-    asking: &Asking,
-) -> Result<T> {
-    let (limits, request) = (request.limits.clone(), request.to_string());
-    let pidfd = Process::current()?.watch().context("the broker needs Linux 5.3, for pidfds")?;
-    let ask = Ask::Lease { kind, holder, request, limits, ip: self.with_its_file(asking).own_ip };
-    let descriptors: Vec<_> = [pidfd.as_fd()].into_iter().chain(self.file.as_ref().map(AsFd::as_fd)).collect();
-    Ok(from_value(client::ask(socket, &ask, &descriptors, asking)?)?)
-}
+    fn lease_by<T: DeserializeOwned>(
+        &self,
+        socket: &Path,
+        kind: Kind,
+        holder: Holder,
+        request: &Request,
+        asking: &Asking,
+    ) -> Result<T> {
+        let (limits, request) = (request.limits.clone(), request.to_string());
+        let pidfd =
+            Process::current()?.watch().context("the broker needs Linux 5.3, for pidfds")?;
+        let ask =
+            Ask::Lease { kind, holder, request, limits, ip: self.with_its_file(asking).own_ip };
+        let descriptors: Vec<_> =
+            [pidfd.as_fd()].into_iter().chain(self.file.as_ref().map(AsFd::as_fd)).collect();
+        Ok(from_value(client::ask(socket, &ask, &descriptors, asking)?)?)
+    }
 }
 
 fn start(socket: &Path, id: &LeaseId, holder: Option<Holder>, init: Process) -> Result<bool> {

@@ -96,9 +96,9 @@ fn from_systemd() -> io::Result<Vec<(UnixListener, Socket)>> {
         fcntl_setfd(&listener, FdFlags::CLOEXEC)?;
         // By its path and not its place, since a drop-in may list them in any order.
         let address = listener.local_addr()?;
-        let is_for_loads = address.as_pathname().is_some_and(|path| {
-            path.parent().is_some_and(|folder| load_socket(folder) == path)
-        });
+        let is_for_loads = address
+            .as_pathname()
+            .is_some_and(|path| path.parent().is_some_and(|folder| load_socket(folder) == path));
         Ok((listener, if is_for_loads { Socket::Loads } else { Socket::Main }))
     };
     (0..count.unwrap_or(0)).map(take).collect()
@@ -111,7 +111,10 @@ fn bind_both(main: &Path) -> Result<Vec<(UnixListener, Socket)>> {
         anyhow::Ok((bind(path)?, socket))
     };
     let both = [(main, Socket::Main), (&loads, Socket::Loads)].into_iter();
-    both.map(|(path, socket)| on(path, socket).with_context(|| format!("cannot listen on {path:?}"))).collect()
+    both.map(|(path, socket)| {
+        on(path, socket).with_context(|| format!("cannot listen on {path:?}"))
+    })
+    .collect()
 }
 
 fn bind(path: &Path) -> Result<UnixListener> {
@@ -201,7 +204,9 @@ impl Broker {
         // SAFETY: this process has no other thread, so the child's memory and locks are sound.
         let forked = io::pipe().and_then(|pipe| Ok((pipe, unsafe { fork() }?)));
         match forked {
-            Ok(((_, news), ForkResult::Child)) => return Some(Worker::new(socket, party, since, news)),
+            Ok(((_, news), ForkResult::Child)) => {
+                return Some(Worker::new(socket, party, since, news));
+            }
             Ok(((news, _), ForkResult::Parent { .. })) => {
                 let worker = Forked { news, turn_until: Instant::now() + LONGEST_TURN };
                 self.users.entry(party).or_default().workers.push(worker);

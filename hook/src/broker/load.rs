@@ -12,7 +12,11 @@ use super::client::{self, BrokerError};
 use super::message::Ask;
 
 /// Has the file at `path` loaded onto `devices` of the container that this process is in.
-pub fn load_from_container(path: &Path, devices: Vec<String>, asking: &Asking) -> Result<Vec<LeasedIp>> {
+pub fn load_from_container(
+    path: &Path,
+    devices: Vec<String>,
+    asking: &Asking,
+) -> Result<Vec<LeasedIp>> {
     ensure!(
         Path::new(LOAD_DIR).is_dir(),
         "this container may not load files of its own. Ask the operator to set own_ip for the pool"
@@ -28,7 +32,12 @@ pub fn load_from_container(path: &Path, devices: Vec<String>, asking: &Asking) -
     send(&socket, &HandedFile::read(path, from_value(max_size)?)?, devices, asking)
 }
 
-pub(super) fn send(socket: &Path, file: &HandedFile, devices: Vec<String>, asking: &Asking) -> Result<Vec<LeasedIp>> {
+pub(super) fn send(
+    socket: &Path,
+    file: &HandedFile,
+    devices: Vec<String>,
+    asking: &Asking,
+) -> Result<Vec<LeasedIp>> {
     let ask = Ask::Load { ip: file.name().clone(), devices };
     Ok(from_value(client::ask(socket, &ask, &[file.as_fd()], asking)?)?)
 }

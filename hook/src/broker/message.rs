@@ -146,16 +146,14 @@ impl Ask {
     }
 
     /// Waits for a message until `deadline`. Of the descriptors that come with it, the first two are kept.
-    pub(super) fn receive(
-        socket: &UnixStream,
-        deadline: Instant,
-    ) -> Result<(Self, Vec<OwnedFd>)> {
+    pub(super) fn receive(socket: &UnixStream, deadline: Instant) -> Result<(Self, Vec<OwnedFd>)> {
         let (mut bytes, mut length, mut descriptors) = (vec![0; MAX_BYTES + 1], 0, Vec::new());
         while length < bytes.len() && !bytes[..length].contains(&b'\n') {
             // A message that has waited for its turn is read even after the deadline.
             let left = deadline.saturating_duration_since(Instant::now());
             socket.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+            let mut space =
+                [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
             let mut extra = RecvAncillaryBuffer::new(&mut space);
             let rest = &mut [IoSliceMut::new(&mut bytes[length..])];
             length += match recvmsg(socket, rest, &mut extra, RecvFlags::CMSG_CLOEXEC) {

@@ -56,8 +56,10 @@ pub(super) fn sender(socket: &UnixStream, file: impl AsFd) -> Result<Process> {
     let (process, sent) = (connected(socket)?, fstat(file)?);
     let is_it = |entry: fs::DirEntry| {
         // Only files in memory are looked at, as any other could be on a file system that hangs.
-        fs::read_link(entry.path()).is_ok_and(|it| it.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))
-            && stat(entry.path()).is_ok_and(|it| (it.st_dev, it.st_ino) == (sent.st_dev, sent.st_ino))
+        fs::read_link(entry.path())
+            .is_ok_and(|it| it.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))
+            && stat(entry.path())
+                .is_ok_and(|it| (it.st_dev, it.st_ino) == (sent.st_dev, sent.st_ino))
     };
     let has_it = fs::read_dir(format!("/proc/{}/fd", process.pid()))?.flatten().any(is_it);
     ensure!(has_it && process.watch().is_some(), "the process that sent the file has gone");

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use allocator_lib::host::person_behind;
 use allocator_lib::{
-    Account, AcquireError, Allocator, Asking, Caller, Cancel, Lease, LeaseId, LifeSigns, Liveness, Load,
-    Owner, OwnerKind, Process, Progress, Request, crash_point,
+    Account, AcquireError, Allocator, Asking, Caller, Cancel, Lease, LeaseId, LifeSigns, Liveness,
+    Load, Owner, OwnerKind, Process, Progress, Request, crash_point,
 };
 use anyhow::{Context, Result, ensure};
 use devlease_config::Config;
@@ -74,9 +74,17 @@ impl Worker {
         let (ask, descriptors) = Ask::receive(socket, self.since + PATIENCE)?;
         let mut descriptors = descriptors.into_iter();
         let is_users = matches!(self.party, Party::User(_));
-        ensure!(is_users || matches!(ask, Ask::Load { .. } | Ask::MaxIpSize), "this socket takes only loads");
+        ensure!(
+            is_users || matches!(ask, Ask::Load { .. } | Ask::MaxIpSize),
+            "this socket takes only loads"
+        );
         let (caller, config) = (peer::caller(socket)?, Config::load(config)?);
-        let session = Session { line: self.line.clone(), caller, allocator: oci::allocator(&config)?, config };
+        let session = Session {
+            line: self.line.clone(),
+            caller,
+            allocator: oci::allocator(&config)?,
+            config,
+        };
         let mut process = || peer::process(descriptors.next().as_ref(), &session.caller);
         let answer = match ask {
             Ask::Lease { kind, holder, request, limits, ip } => {
@@ -88,9 +96,16 @@ impl Worker {
             }
             Ask::Load { ip, devices } => {
                 let file = HandedFile::received(ip.clone(), descriptors.next())?;
-                let (process, progress) = (peer::sender(socket, &file)?, Some(self.line.progress()));
+                let (process, progress) =
+                    (peer::sender(socket, &file)?, Some(self.line.progress()));
                 let caller = is_users.then(|| session.caller.clone());
-                to_value(session.allocator_with(file)?.load(&Load { ip, devices, process, caller, progress })?)?
+                to_value(session.allocator_with(file)?.load(&Load {
+                    ip,
+                    devices,
+                    process,
+                    caller,
+                    progress,
+                })?)?
             }
             Ask::MaxIpSize => session.config.max_ip_size.into(),
             Ask::Start { lease, holder } => session.start(&lease, holder, process()?)?.into(),
@@ -131,7 +146,14 @@ impl Session {
         Ok(oci::allocator(&self.config)?.with_catalogue(Arc::new(catalogue)))
     }
 
-    fn lease(&self, kind: Kind, holder: Holder, request: &Request, process: Process, file: Option<HandedFile>) -> Result<()> {
+    fn lease(
+        &self,
+        kind: Kind,
+        holder: Holder,
+        request: &Request,
+        process: Process,
+        file: Option<HandedFile>,
+    ) -> Result<()> {
         self.check_room()?;
         let asking = self.asking(process.watch().context("the process has ended")?)?;
         let asking = Asking { own_ip: file.as_ref().map(|file| file.name().clone()), ..asking };
@@ -143,11 +165,8 @@ impl Session {
         } else {
             let to_enclose = (kind == Kind::Command).then_some(process);
             let asking = Asking { is_pending: kind == Kind::Pending, to_enclose, ..asking };
-            let grant = allocator.acquire_with(
-                &self.owner(kind, holder, process),
-                request,
-                &asking,
-            )?;
+            let grant =
+                allocator.acquire_with(&self.owner(kind, holder, process), request, &asking)?;
             (grant.lease.clone(), to_value(grant)?)
         };
         drop(with_file);

@@ -52,7 +52,8 @@ impl HandedFile {
     /// The copy that another process has [read](Self::read) and sent.
     pub fn received(name: IpId, descriptor: Option<OwnedFd>) -> Result<Self> {
         let is_sealed = |fd: &OwnedFd| fcntl_get_seals(fd).is_ok_and(|seals| seals.contains(SEALS));
-        let theirs = descriptor.filter(is_sealed).context("no sealed copy of the file came with it")?;
+        let theirs =
+            descriptor.filter(is_sealed).context("no sealed copy of the file came with it")?;
         // The sender can move the position of its own.
         let copy = File::open(format!("/proc/self/fd/{}", theirs.as_raw_fd()))?;
         Ok(Self { name, copy: Arc::new(copy) })
@@ -73,7 +74,8 @@ impl AsFd for HandedFile {
 /// A file's name, with a dash for each character that the name of an IP can't have.
 fn name_of(path: &Path) -> Result<IpId> {
     let plain = |c: char| if c.is_ascii_alphanumeric() || "._+".contains(c) { c } else { '-' };
-    let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().map(plain).collect();
+    let name: String =
+        path.file_name().unwrap_or_default().to_string_lossy().chars().map(plain).collect();
     let name = &name[name.len().saturating_sub(MAX_NAME)..];
     let prefix = if name.starts_with(|c: char| c.is_ascii_alphanumeric()) { "" } else { "ip" };
     Ok(format!("{prefix}{name}").parse()?)

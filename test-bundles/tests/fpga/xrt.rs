@@ -159,3 +159,29 @@ fn explain_does_not_ask_for_the_uuid_of_a_file_that_is_not_downloaded() {
     let text = machine.host.devlease(&["explain", "fpga,ip=fft"]).ok();
     assert_mentions(&text, &["would be downloaded", "Would be granted"]);
 }
+
+#[test]
+fn a_pool_of_mixed_cards_gives_one_that_the_design_fits_or_queues_for_it() {
+    const OTHER: &str = "99992222-3333-4444-5555-666677778888";
+    let Some(machine) = machine() else { return };
+    add_card(&machine, 0xd8, 129);
+    machine.write("/sys/bus/pci/devices/0000:d8:00.1/interface_uuids", OTHER.replace('-', ""));
+    machine.configure("xrt", "own_ip = true");
+    build(&machine, "gzip", OTHER);
+    assert_eq!(machine.run("fpga,ip=gzip"), "fpga:0000:d8:00.1");
+    assert_eq!(machine.run("fpga,ip=vadd"), "fpga:0000:3b:00.1");
+
+    build(&machine, "top", OTHER);
+    let host = &machine.host;
+    host.shell("mv ip/top.xclbin .").ok();
+    let own = "devlease run fpga,wait=1h --ip top.xclbin -- printenv DEVLEASE_DEVICES";
+    assert_eq!(host.shell(own).ok(), "fpga:0000:d8:00.1");
+    let unfit = host.shell("devlease run fpga,ip=vadd -- devlease load top.xclbin").fails();
+    assert_mentions(&unfit, &["does not fit fpga:0000:3b:00.1", "another shell"]);
+
+    host.devlease(&["hold", "fpga,ip=gzip,for=1h", "--name=other"]).ok();
+    let mut waiter = host.shell(own).job();
+    test_bundles::wait_until("it is queued", || host.status()["waiting"][0].is_object());
+    host.devlease(&["release", "other"]).ok();
+    assert_eq!(waiter.wait().ok(), "fpga:0000:d8:00.1");
+}

@@ -32,7 +32,7 @@ fn a_command_loads_again_and_again_and_the_next_holder_gets_what_it_asks_for() {
     assert_eq!(run(&cards, &["fpga,ip=vadd"], &script).ok(), expected);
     assert_eq!(ann.run(&["fpga,ip=vadd"], &script).ok(), expected);
     assert_eq!(cards.run("fpga,ip=vadd").ok(), "c0=vadd");
-    assert_eq!(cards.loads(), "c0=vadd c0=one c0=two c0=vadd c0=one c0=two c0=vadd");
+    assert_eq!(cards.loads(), "c0=vadd c0=one c0=two c0= c0=vadd c0=one c0=two c0= c0=vadd");
     let event = &events(&cards, "programmed")[2];
     assert_eq!(json!([event["ip"], event["sha256"]]), json!(["two.bin", sha256("two")]));
     assert_eq!(copies(&cards), "");
@@ -71,11 +71,16 @@ fn a_load_reaches_only_the_callers_own_cards() {
     let folder = cards.shell("echo state/boot-*/*/lease.json").ok();
     for person in [&ann, &bob] {
         let mut outsider = person.shell(load);
-        outsider.env("DEVLEASE_DEVICES", "fpga:c0").env("DEVLEASE_DIR", cards.path(&folder).parent().unwrap());
+        outsider
+            .env("DEVLEASE_DEVICES", "fpga:c0")
+            .env("DEVLEASE_DIR", cards.path(&folder).parent().unwrap());
         assert_mentions(&outsider.fails(), &["runs in no lease"]);
     }
     let bobs = |request, cards: &str| bob.run(&[request], &format!("{load} {cards}")).outcome();
-    assert_mentions(&bobs("fpga,id=c1", "c1 c0").fails(), &["no lease of yours", "You have fpga:c1"]);
+    assert_mentions(
+        &bobs("fpga,id=c1", "c1 c0").fails(),
+        &["no lease of yours", "You have fpga:c1"],
+    );
     assert_mentions(&bobs("fpga,shared", "").fails(), &["is shared"]);
     assert_eq!(cards.loads(), "");
 

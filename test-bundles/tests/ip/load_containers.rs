@@ -13,7 +13,10 @@ use crate::load::bench;
 const LOAD: &str = "/usr/bin/devlease load";
 
 fn with_builds(cards: &Cards, bundle: Bundle) -> Bundle {
-    bundle.push("/mounts", json!({"destination": "/build", "source": cards.path("build"), "options": ["bind"]}))
+    bundle.push(
+        "/mounts",
+        json!({"destination": "/build", "source": cards.path("build"), "options": ["bind"]}),
+    )
 }
 
 #[test]
@@ -23,10 +26,15 @@ fn a_container_loads_its_own_card_on_each_way_in() {
     let _other = cards.wrapper().start(&cards.idle_bundle().request("fpga,id=c0"));
     for way in Way::BOTH {
         let script = format!("{LOAD} /build/one.bin && cat /run/devlease/lease.json");
-        let output = way.runner(&cards).run(&with_builds(&cards, way.bundle(&cards, "fpga", &script))).ok();
-        assert_mentions(&output, &["fpga:c1 holds one.bin", &format!("\"sha256\": \"{}\"", sha256("one"))]);
+        let output =
+            way.runner(&cards).run(&with_builds(&cards, way.bundle(&cards, "fpga", &script))).ok();
+        assert_mentions(
+            &output,
+            &["fpga:c1 holds one.bin", &format!("\"sha256\": \"{}\"", sha256("one"))],
+        );
 
-        let container = way.runner(&cards).start(&with_builds(&cards, way.bundle(&cards, "fpga", IDLE)));
+        let container =
+            way.runner(&cards).start(&with_builds(&cards, way.bundle(&cards, "fpga", IDLE)));
         let load = |words: &str| container.exec(&format!("{LOAD} /build/{words}"));
         assert_mentions(&load("one.bin c0").fails(), &["You have fpga:c1"]);
         assert_mentions(&load("bad.bin").fails(), &["CRC error"]);
@@ -49,10 +57,12 @@ fn a_container_gets_the_program_only_where_it_may_load_and_no_other_use_of_the_b
     assert_eq!(cards.wrapper().run(&look).ok(), "");
 
     ann.devlease(&["hold", "fpga,for=1h", "--name=anns"]).ok();
-    let joiner = cards.bundle(&format!("ls /run/devlease.*; echo joined >/run/x.bin; {LOAD} /run/x.bin >&2"));
-    let joiner = joiner.push("/mounts", json!({"destination": "/run", "type": "tmpfs", "source": "tmpfs"}));
+    let joiner = cards
+        .bundle(&format!("ls /run/devlease.*; echo joined >/run/x.bin; {LOAD} /run/x.bin >&2"));
+    let joiner =
+        joiner.push("/mounts", json!({"destination": "/run", "type": "tmpfs", "source": "tmpfs"}));
     assert_eq!(cards.wrapper().run(&joiner.request("join=anns")).ok(), "socket");
-    assert_eq!(cards.loads(), "c0=joined");
+    assert_eq!(cards.loads(), "c0= c0=joined");
 
     // A container's root has root's id.
     let mut socket = UnixStream::connect(cards.inside("/run/devlease.load/socket")).unwrap();
@@ -65,8 +75,10 @@ fn a_container_gets_the_program_only_where_it_may_load_and_no_other_use_of_the_b
 #[test]
 fn it_works_under_docker_and_in_podmans_user_namespace_as_any_user() {
     let cards = bench(1, "");
-    let (_broker, volume) = (cards.serve(), format!("--volume={}:/build:ro", cards.path("build").display()));
-    let options = ["--detach", "--read-only", "--user=1234", "--env=DEVLEASE_REQUEST=fpga", &volume];
+    let (_broker, volume) =
+        (cards.serve(), format!("--volume={}:/build:ro", cards.path("build").display()));
+    let options =
+        ["--detach", "--read-only", "--user=1234", "--env=DEVLEASE_REQUEST=fpga", &volume];
     let script = format!("{LOAD} /build/one.bin");
 
     let docker = Docker::with_wrapper(&cards, Generation::Old);

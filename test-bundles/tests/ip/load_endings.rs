@@ -9,7 +9,8 @@ use crate::load::bench;
 use crate::own::{events, run, show};
 
 /// Loads for as long as it can, and takes no notice of a signal.
-const LOADING: &str = "trap ': >signalled' TERM; while devlease load build/one.bin; do :; done; exec sleep 1000";
+const LOADING: &str =
+    "trap ': >signalled' TERM; while devlease load build/one.bin; do :; done; exec sleep 1000";
 
 /// Lets the paused load go on once `name` is being ended, and demands that it was left alone.
 fn finish_load_under(cards: &Cards, name: &str, mut holder: Job) {

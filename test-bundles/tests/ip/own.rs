@@ -56,7 +56,10 @@ fn the_pool_says_who_may_bring_a_file() {
 #[test]
 fn a_file_is_read_with_its_users_rights_and_refused_with_the_cause() {
     let cards = Cards::new(1, "");
-    cards.set_up("max_ip_size = '1KB'", &format!("{ALLOWED}\nmax_shared = 2\n{}", cards.static_pool("cam", 1)));
+    cards.set_up(
+        "max_ip_size = '1KB'",
+        &format!("{ALLOWED}\nmax_shared = 2\n{}", cards.static_pool("cam", 1)),
+    );
     let (ann, _broker) = (cards.person("ann"), cards.serve());
     cards.write("secret.bin", "root's");
     cards.shell("chmod 600 secret.bin; mkfifo pipe.bin; : >empty.bin; truncate -s 1T huge.bin; echo x | tee a.dtbo >a.bin").ok();
@@ -122,7 +125,10 @@ fn a_bad_file_starts_nothing_even_in_a_lenient_pool_and_quarantines_no_card() {
     cards.quirk("[ $card = c2 ] || { echo wrong IDCODE >&2; exit 1; }");
     run(&cards, &["fpga,id=c2", "--ip=top.bin"], "true").ok();
     for _ in 0..3 {
-        assert_mentions(&run(&cards, &["fpga,id=c0", "--ip=top.bin"], "true").fails(), &["wrong IDCODE"]);
+        assert_mentions(
+            &run(&cards, &["fpga,id=c0", "--ip=top.bin"], "true").fails(),
+            &["wrong IDCODE"],
+        );
     }
     assert_eq!(cards.state("c0"), "free");
 }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use test_bundles::{Docker, Generation, IMAGE, Job, Podman, Run, assert_mentions, program, wait_until};
+use test_bundles::{
+    Docker, Generation, IMAGE, Job, Podman, Run, assert_mentions, program, wait_until,
+};
 
 use crate::cards::Cards;
 use crate::load::bench;
@@ -14,7 +16,9 @@ const TALKATIVE: &str = r#"printf 'Erase \033[32mDONE\033[0m\nLoad: 40%%' >&2; p
 
 /// Waits until `shown` has the loader's words, while that is still at work.
 fn watch(cards: &Cards, job: &mut Job, shown: fn(&Job) -> String) {
-    wait_until("the progress shows", || shown(job).contains("devlease: fpga:c0: Load: 40%") || !job.is_running());
+    wait_until("the progress shows", || {
+        shown(job).contains("devlease: fpga:c0: Load: 40%") || !job.is_running()
+    });
     assert_mentions(&shown(job), &["fpga:c0: loading ", "fpga:c0: Erase DONE", "Load: 40%"]);
     assert!(job.is_running());
     cards.resume();
@@ -61,12 +65,25 @@ fn an_engines_client_sees_them_on_its_terminal_and_the_containers_log_does_not()
     let podman = Podman::new(&cards, Generation::Old);
     let wrapper = format!("--runtime={}", program("devlease-runtime").display());
     let parent = format!("--cgroup-parent=/{}", cards.name());
-    let engines: [(&dyn Fn(&[&str]) -> Command, _); 2] =
-        [(&|args| docker.command(args), "--runtime=devlease"), (&|args| podman.command(args), &*wrapper)];
+    let engines: [(&dyn Fn(&[&str]) -> Command, _); 2] = [
+        (&|args| docker.command(args), "--runtime=devlease"),
+        (&|args| podman.command(args), &*wrapper),
+    ];
     for (engine, runtime) in engines {
         for ip in ["vadd", "aes"] {
-            let (name, request) = (format!("--name={ip}"), format!("--env=DEVLEASE_REQUEST=fpga,ip={ip}"));
-            let run = ["run", "--network=none", &parent, runtime, &name, &request, IMAGE, "echo", "at work"];
+            let (name, request) =
+                (format!("--name={ip}"), format!("--env=DEVLEASE_REQUEST=fpga,ip={ip}"));
+            let run = [
+                "run",
+                "--network=none",
+                &parent,
+                runtime,
+                &name,
+                &request,
+                IMAGE,
+                "echo",
+                "at work",
+            ];
             let mut job = on_terminal(&cards, &engine(&run));
             watch(&cards, &mut job, Job::stdout);
             let end = if ip == "aes" { "Load: 41% | CRC error" } else { "at work" };

@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use crate::host::Progress;
 use crate::host::call::Call;
 use crate::host::progress::without_styles;
-use crate::host::Progress;
 use crate::model::printable;
 use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::kill;
@@ -134,14 +134,22 @@ impl Tool {
 
     /// A tool with a work `lock` is changing a device. So it outlives us until its deadline, and we
     /// never go on before it is dead. Any other dies with us.
-    fn finish(mut self, deadline: Instant, limit: Duration, lock: Option<&File>, progress: Option<&Progress>) -> Result<Output> {
+    fn finish(
+        mut self,
+        deadline: Instant,
+        limit: Duration,
+        lock: Option<&File>,
+        progress: Option<&Progress>,
+    ) -> Result<Output> {
         let words = std::iter::once(self.command.get_program()).chain(self.command.get_args());
         let name =
             printable(&words.collect::<Vec<_>>().join(&OsString::from(" ")).to_string_lossy());
         let failed = || format!("cannot run `{name}`");
         let (mut child, [stdout, stderr]) = self.spawn(deadline, lock).with_context(failed)?;
-        let mut streams =
-            [Stream::new(stdout, progress.filter(|_| !self.answers)), Stream::new(stderr, progress)];
+        let mut streams = [
+            Stream::new(stdout, progress.filter(|_| !self.answers)),
+            Stream::new(stderr, progress),
+        ];
         let collected = collect(&mut child, &mut streams, deadline, limit);
         if matches!(child.try_wait(), Ok(None)) {
             kill(Pid::from_raw(child.id().cast_signed()), supervisor::END)?;
@@ -154,7 +162,11 @@ impl Tool {
     }
 
     /// Starts it, and returns its supervisor with its standard output and error.
-    fn spawn(&mut self, deadline: Instant, lock: Option<&File>) -> io::Result<(Child, [PipeReader; 2])> {
+    fn spawn(
+        &mut self,
+        deadline: Instant,
+        lock: Option<&File>,
+    ) -> io::Result<(Child, [PipeReader; 2])> {
         // A file, not a pipe: a program that never reads its input can't block us.
         let mut input = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
         input.write_all(&self.input)?;

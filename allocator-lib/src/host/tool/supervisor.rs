@@ -142,7 +142,8 @@ fn discard_output_until(signals: &SigSet) {
         if retry_on_intr(|| poll(&mut fds, None)).is_err() || !fds[0].revents().is_empty() {
             return;
         }
-        for (pipe, _) in pipes.iter_mut().zip(&fds[1..]).filter(|(_, fd)| !fd.revents().is_empty()) {
+        for (pipe, _) in pipes.iter_mut().zip(&fds[1..]).filter(|(_, fd)| !fd.revents().is_empty())
+        {
             pipe.take_if(|pipe| matches!(rustix::io::read(pipe, &mut [0; 4096]), Ok(0) | Err(_)));
         }
     }

@@ -27,7 +27,8 @@ pub(super) fn add_to<'r>(
     asking: &Asking,
 ) -> Result<(Cow<'r, Owner>, Cow<'r, Request>), AcquireError> {
     let Some(name) = &asking.own_ip else { return Ok((Cow::Borrowed(owner), request)) };
-    let refuse = |why: String| AcquireError::Impossible(format!("cannot load {name}: {why}").into());
+    let refuse =
+        |why: String| AcquireError::Impossible(format!("cannot load {name}: {why}").into());
     if request.join.is_some() {
         return Err(refuse("a joiner takes the cards as they are. Use `devlease load`".into()));
     }
@@ -85,7 +86,9 @@ pub(super) fn plan(lease: &mut Lease, devices: &mut [Reserved<'_>], ledger: &Led
         return;
     }
     for Reserved { pool, pick, device, ip, .. } in devices {
-        if !lease.loads_in.contains(&pool.name) && allows(pool, &lease.account, lease.caller.as_ref()) {
+        if !lease.loads_in.contains(&pool.name)
+            && allows(pool, &lease.account, lease.caller.as_ref())
+        {
             lease.loads_in.push(pool.name.clone());
         }
         let brought = ledger.card(&pool.name, &device.id).and_then(|card| card.brought.as_ref());
@@ -98,7 +101,8 @@ pub(super) fn plan(lease: &mut Lease, devices: &mut [Reserved<'_>], ledger: &Led
 
 /// What a container needs for `devlease load`, if it may. It starts without, should the host lack that.
 pub(super) fn mounts(reservation: &Reservation<'_>) -> Vec<MountEdit> {
-    let may_load = !reservation.holding().loads_in.is_empty() && !reservation.lease.owner.is_on_host();
+    let may_load =
+        !reservation.holding().loads_in.is_empty() && !reservation.lease.owner.is_on_host();
     let socket = reservation.setup.policy.load_socket.as_deref().filter(|_| may_load);
     let Some(folder) = socket.and_then(Path::parent) else { return Vec::new() };
     let beside_us = env::current_exe().map(|us| us.with_file_name("devlease"));

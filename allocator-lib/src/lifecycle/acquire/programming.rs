@@ -15,7 +15,8 @@ use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::parallel::side_by_side;
 use crate::lifecycle::{discovery, marking, resolve};
 use crate::model::{
-    Brought, Design, DeviceRef, EventKind, Ip, IpId, LastUser, Ledger, Reprogram, Request, printable,
+    Brought, Design, DeviceRef, EventKind, Ip, IpId, LastUser, Ledger, Reprogram, Request,
+    printable,
 };
 use crate::schedule::blame;
 use crate::store::{self, StoreError, history, records};
@@ -96,7 +97,10 @@ impl Attempts {
     }
 }
 
-pub(super) fn program(reservation: &mut Reservation<'_>, progress: Option<&Progress>) -> Result<Failures, AcquireError> {
+pub(super) fn program(
+    reservation: &mut Reservation<'_>,
+    progress: Option<&Progress>,
+) -> Result<Failures, AcquireError> {
     let all = 0..reservation.devices.len();
     let (mut failures, reloaded) = clear(reservation, progress)?;
     if !failures.is_empty() {
@@ -121,7 +125,10 @@ pub(super) fn program(reservation: &mut Reservation<'_>, progress: Option<&Progr
 
 /// Clears the devices that need it. Also returns those that it has given an IP, because only a
 /// load finishes their clearing and the request names none.
-fn clear(reservation: &mut Reservation<'_>, progress: Option<&Progress>) -> Result<(Failures, Vec<usize>), AcquireError> {
+fn clear(
+    reservation: &mut Reservation<'_>,
+    progress: Option<&Progress>,
+) -> Result<(Failures, Vec<usize>), AcquireError> {
     let devices = &reservation.devices;
     let last = Vec::from_iter(devices.iter().map(|it| it.design.last_loaded()?.id.clone()));
     let unclean = Vec::from_iter((0..devices.len()).filter(|it| devices[*it].pick.needs_clearing));
@@ -134,13 +141,15 @@ fn clear(reservation: &mut Reservation<'_>, progress: Option<&Progress>) -> Resu
         }
         let (pool, found) = (reserved.pool, &reservation.pools[reserved.pick.pool]);
         let ledger = store::read(&reservation.setup.store)?.ledger;
-        let id = match ledger.card(&pool.name, &reserved.device.id).and_then(|it| it.brought.clone()) {
-            // The vendor has wiped the card, and would put the last user's own design back.
-            Some(Brought { replaced: None, .. }) if former.is_some() => continue,
-            Some(brought) => brought.replaced,
-            None => former.or_else(|| last[index].clone()),
-        };
-        let builds = id.and_then(|id| resolve::look_up(reservation.setup, pool, found, &id, false).ok());
+        let id =
+            match ledger.card(&pool.name, &reserved.device.id).and_then(|it| it.brought.clone()) {
+                // The vendor has wiped the card, and would put the last user's own design back.
+                Some(Brought { replaced: None, .. }) if former.is_some() => continue,
+                Some(brought) => brought.replaced,
+                None => former.or_else(|| last[index].clone()),
+            };
+        let builds =
+            id.and_then(|id| resolve::look_up(reservation.setup, pool, found, &id, false).ok());
         let fits = |ip: &Ip| pool.vendor.fits(&reserved.device, ip).is_ok();
         reserved.ip = builds.into_iter().flatten().find(fits);
         match reserved.ip {
@@ -211,7 +220,11 @@ pub(super) fn carry_out(
     let results = side_by_side(indices, |index| {
         let reserved = &reservation.devices[*index];
         let ip = match reserved.ip.as_ref().filter(|_| work == Work::Load) {
-            Some(ip) if ip.is_own => Some(copied[&ip.path].as_ref().map_err(|it| anyhow!("cannot copy it to {copies:?}: {it}"))?),
+            Some(ip) if ip.is_own => Some(
+                copied[&ip.path]
+                    .as_ref()
+                    .map_err(|it| anyhow!("cannot copy it to {copies:?}: {it}"))?,
+            ),
             ip => ip,
         };
         call(reservation, reserved, ip, lock, progress)
@@ -241,7 +254,11 @@ pub(super) fn unlock(lock: &File, failures: &Failures) {
 }
 
 /// Returns the work lock, unless an operator has ended the lease meanwhile.
-fn begin(reservation: &Reservation<'_>, work: Work, indices: &[usize]) -> Result<Option<File>, StoreError> {
+fn begin(
+    reservation: &Reservation<'_>,
+    work: Work,
+    indices: &[usize],
+) -> Result<Option<File>, StoreError> {
     let (store, id) = (&reservation.setup.store, &reservation.lease.id);
     let mut transaction = store::lock(store)?;
     let ledger = &mut transaction.state.ledger;
@@ -254,8 +271,15 @@ fn begin(reservation: &Reservation<'_>, work: Work, indices: &[usize]) -> Result
 }
 
 /// Makes `ledger` doubt what the cards hold, before anything is done to them.
-pub(super) fn note_start(reservation: &Reservation<'_>, work: Work, indices: &[usize], ledger: &mut Ledger) {
-    for Reserved { pool, device, ip, .. } in indices.iter().map(|index| &reservation.devices[*index]) {
+pub(super) fn note_start(
+    reservation: &Reservation<'_>,
+    work: Work,
+    indices: &[usize],
+    ledger: &mut Ledger,
+) {
+    for Reserved { pool, device, ip, .. } in
+        indices.iter().map(|index| &reservation.devices[*index])
+    {
         let card = ledger.card_mut(&pool.name, &device.id);
         if ip.as_ref().is_some_and(|ip| ip.is_own) {
             own_ip::begin(card, (work == Work::Load).then(|| own_ip::user_of(&reservation.lease)));
@@ -371,7 +395,8 @@ pub(super) fn record(
                     card.design.lend(true);
                 }
                 let by = own_ip::user_of(&reservation.lease);
-                card.brought = card.brought.take().filter(|_| ip.is_own).map(|it| Brought { by, ..it });
+                card.brought =
+                    card.brought.take().filter(|_| ip.is_own).map(|it| Brought { by, ..it });
             }
             (Some(_), Some(_)) => {}
         }

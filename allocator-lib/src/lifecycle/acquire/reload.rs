@@ -44,7 +44,8 @@ impl Allocator {
         }
         let lock = Arc::new(begin(&reservation, &cards, load)?);
         let progress = load.progress.as_ref();
-        let (failures, none) = programming::carry_out(&mut reservation, Work::Load, &cards, &lock, progress);
+        let (failures, none) =
+            programming::carry_out(&mut reservation, Work::Load, &cards, &lock, progress);
         let recorded = programming::record(&mut reservation, Work::Load, &cards, &failures, &none)
             .and_then(|_| finish(&reservation, &cards, &failures));
         programming::unlock(&lock, &failures);
@@ -55,7 +56,8 @@ impl Allocator {
         if !failures.is_empty() {
             return Err(failure(&reservation, &failures, load));
         }
-        let is_loaded = |it: &LeasedIp| cards.iter().any(|at| reservation.devices[*at].name() == it.device);
+        let is_loaded =
+            |it: &LeasedIp| cards.iter().any(|at| reservation.devices[*at].name() == it.device);
         Ok(lease.ips().into_iter().filter(is_loaded).collect())
     }
 }
@@ -87,16 +89,21 @@ fn find_cards<'a>(
         found.extend(named_cards(&reservation, &load.devices).map(|cards| (reservation, cards)));
     }
     let held = |leases: &[&Lease]| {
-        let names: Vec<_> = leases.iter().flat_map(|it| it.device_refs()).map(|it| it.to_string()).collect();
+        let names: Vec<_> =
+            leases.iter().flat_map(|it| it.device_refs()).map(|it| it.to_string()).collect();
         list(names.iter().map(String::as_str))
     };
     Err(load.refusal(&match found.len() {
-        2.. if is_outside => format!("you have several holds. Name the card, out of {}", held(&leases)),
+        2.. if is_outside => {
+            format!("you have several holds. Name the card, out of {}", held(&leases))
+        }
         1.. => return Ok(found.swap_remove(0)),
         0 if leases.is_empty() => "this runs in no lease, and you have no hold. Get a card with \
             `devlease run REQUEST --ip FILE -- COMMAND`, or with `devlease hold`"
             .into(),
-        0 if load.devices.is_empty() => format!("none of your devices can be programmed: {}", held(&leases)),
+        0 if load.devices.is_empty() => {
+            format!("none of your devices can be programmed: {}", held(&leases))
+        }
         0 => format!(
             "no lease of yours has the FPGA {}. You have {}",
             printable(&load.devices.join(" and ")),
@@ -109,7 +116,9 @@ fn find_cards<'a>(
 fn named_cards(reservation: &Reservation<'_>, names: &[String]) -> Option<Vec<usize>> {
     let answers = |Reserved { pool, pick, .. }: &Reserved<'_>, name: &str| {
         let (inventory, name) = (&reservation.pools[pick.pool].inventory, name.trim());
-        let in_pool = name.split_once(':').filter(|(first, _)| first.eq_ignore_ascii_case(pool.name.as_str()));
+        let in_pool = name
+            .split_once(':')
+            .filter(|(first, _)| first.eq_ignore_ascii_case(pool.name.as_str()));
         name.eq_ignore_ascii_case(pool.name.as_str())
             || inventory.position(in_pool.map_or(name, |(_, id)| id)) == Some(pick.device)
     };
@@ -129,18 +138,28 @@ fn build_for(reservation: &Reservation<'_>, at: usize, load: &Load) -> Result<Ip
     if pool.policy.own_ip == Allowed::Nobody || !lease.loads_in.contains(&pool.name) {
         return Err(load.refusal(&own_ip::not_allowed(pool)));
     } else if lease.devices[at].shared {
-        return Err(load.refusal(&format!("{name} is shared with others. Lease it without `shared`")));
+        return Err(
+            load.refusal(&format!("{name} is shared with others. Lease it without `shared`"))
+        );
     }
     let found = &reservation.pools[card.pick.pool];
     let builds = resolve::look_up(reservation.setup, pool, found, &load.ip, false);
-    let ip = builds.map_err(|error| load.refusal(&format!("{error:#}")))?.into_iter().find(|it| it.is_own);
-    let ip = ip.ok_or_else(|| load.refusal("the vendor has an IP of that name. Rename the file"))?;
+    let ip = builds
+        .map_err(|error| load.refusal(&format!("{error:#}")))?
+        .into_iter()
+        .find(|it| it.is_own);
+    let ip =
+        ip.ok_or_else(|| load.refusal("the vendor has an IP of that name. Rename the file"))?;
     let unfit = |why| load.refusal(&format!("it does not fit {name}: {why}"));
     pool.vendor.fits(&card.device, &ip).map_err(unfit).map(|()| ip)
 }
 
 /// Returns the work lock. Whoever ends the lease marks it first, and then waits for that lock.
-fn begin(reservation: &Reservation<'_>, cards: &[usize], load: &Load) -> Result<File, AcquireError> {
+fn begin(
+    reservation: &Reservation<'_>,
+    cards: &[usize],
+    load: &Load,
+) -> Result<File, AcquireError> {
     let (store, id) = (&reservation.setup.store, &reservation.lease.id);
     let mut transaction = store::lock(store)?;
     let ledger = &transaction.state.ledger;
@@ -152,12 +171,18 @@ fn begin(reservation: &Reservation<'_>, cards: &[usize], load: &Load) -> Result<
     let busy = || load.refusal("another load is under way in this lease. Try again after it");
     let lock = records::work_lock(store, id)?.ok_or_else(busy)?;
     programming::note_start(reservation, Work::Load, cards, &mut transaction.state.ledger);
-    publish(reservation, transaction, cards, |_, card| (card.ip, card.sha256, card.digest) = (None, None, None))?;
+    publish(reservation, transaction, cards, |_, card| {
+        (card.ip, card.sha256, card.digest) = (None, None, None)
+    })?;
     Ok(lock)
 }
 
 /// Returns the lease as it is afterwards.
-fn finish(reservation: &Reservation<'_>, cards: &[usize], failures: &Failures) -> Result<Option<Lease>, StoreError> {
+fn finish(
+    reservation: &Reservation<'_>,
+    cards: &[usize],
+    failures: &Failures,
+) -> Result<Option<Lease>, StoreError> {
     publish(reservation, store::lock(&reservation.setup.store)?, cards, |at, card| {
         let ip = reservation.devices[at].ip.as_ref().filter(|_| !failures.contains_key(&at));
         (card.ip, card.sha256) = ip.map(|ip| (ip.id.clone(), ip.sha256.clone())).unzip();

@@ -146,7 +146,9 @@ impl Heir {
                 _ if !duties.ends.iter().any(|due| due.lease == lease.id) => ending.forsaken_at(),
                 Stage::Recorded => step.give_notice()?,
                 Stage::Noticed => step.inform_newcomers()?,
-                Stage::Signalling if loading::is_under_way(setup, &lease.id)? => uptime() + LOOK_EVERY,
+                Stage::Signalling if loading::is_under_way(setup, &lease.id)? => {
+                    uptime() + LOOK_EVERY
+                }
                 Stage::Signalling => {
                     self.victim(lease);
                     step.signal()?
