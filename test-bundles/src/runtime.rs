@@ -36,13 +36,10 @@ impl Runtime {
     /// Every combination that this machine can run.
     pub fn all() -> Vec<Self> {
         let mut all = Vec::new();
-        for generation in Generation::all() {
+        let both = [Generation::Old, Generation::Newest];
+        for generation in both.into_iter().filter(|it| it.is_installed()) {
             let runc = Self { generation, ..Self::default() };
-            all.push(runc);
-            // conda-forge builds crun without eBPF, which v2 needs.
-            if runc.cgroups == Cgroups::V1 || generation == Generation::Old {
-                all.push(Self { name: "crun", ..runc });
-            }
+            all.extend([runc, Self { name: "crun", ..runc }]);
             // crun is left out, because it refuses a v2 hierarchy that has no controllers.
             if runc.cgroups == Cgroups::V1 {
                 all.push(Self { cgroups: Cgroups::V2, ..runc });

@@ -9,12 +9,15 @@ use std::path::{Path, PathBuf};
 pub enum Generation {
     /// Debian 12's: runc 1.1, crun 1.8, containerd 1.6, Docker 20.10 and Podman 4.
     Old,
-    /// runc 1.4, crun 1.27, containerd 2, Docker 28 and Podman 5, or later.
+    /// containerd 2, Docker 28 and Podman 5, with runc 1.4 and crun 1.27, or later. Programs in
+    /// `$DEVLEASE_ENGINES` take their place.
     New,
+    /// The newest runc, crun and Podman that Debian has. That Podman needs cgroup v2.
+    Newest,
 }
 
 impl Generation {
-    /// The generations that are installed.
+    /// The generations of engines that are installed, and run on any cgroup layout.
     pub fn all() -> Vec<Self> {
         let both = [Self::Old, Self::New];
         both.into_iter().filter(|it| it.is_installed()).collect()
@@ -46,6 +49,7 @@ impl Generation {
                 let own = env::var_os("DEVLEASE_ENGINES").map(PathBuf::from);
                 own.into_iter().chain([cached("debian-new"), cached("conda-new")]).collect()
             }
+            Self::Newest => [vec![cached("debian-newest")], Self::New.folders()].concat(),
         }
     }
 }

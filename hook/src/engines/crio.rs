@@ -57,7 +57,7 @@ pub(super) fn registrations(path: &Path) -> Result<Vec<Registration>> {
 }
 
 pub(super) fn read(path: &Path) -> Result<Config> {
-    Config::read(&LAYOUT, path, None)
+    Config::read(&LAYOUT, path, None, &[])
 }
 
 fn add_handler(config: &mut Config, programs: &Programs, plan: &mut Plan) -> Result<()> {

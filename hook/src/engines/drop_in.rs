@@ -2,6 +2,8 @@
 //!
 //! <https://github.com/containers/common/blob/main/pkg/hooks/docs/oci-hooks.5.md>
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -41,11 +43,13 @@ pub(super) struct Config {
 
 impl Config {
     /// Opens devlease's drop-in if `path` is the engine's folder, and otherwise that file.
-    /// `shipped` is a file that the engine reads before all others.
+    /// `shipped` is a file that the engine reads before all others, and `more_drop_ins` are folders
+    /// whose files it sorts by name among those of the usual one.
     pub(super) fn read(
         layout: &'static Layout,
         path: &Path,
         shipped: Option<&Path>,
+        more_drop_ins: &[&str],
     ) -> Result<Self> {
         let drop_ins = format!("{}.d", layout.main);
         let file = match is_folder(path) {
@@ -56,12 +60,17 @@ impl Config {
         let folder = file.ancestors().skip(1).find(|folder| !folder.ends_with(&drop_ins));
         let folder = folder.unwrap_or(path).to_owned();
 
-        let mut order = files_in(&folder.join(&drop_ins))?;
+        let mut by_name = BTreeMap::new();
+        for place in more_drop_ins.iter().map(PathBuf::from).chain([folder.join(&drop_ins)]) {
+            let named = |other: PathBuf| (other.file_name().map(OsStr::to_owned), other);
+            by_name.extend(files_in(&place)?.into_iter().map(named));
+        }
+        let mut order: Vec<_> = by_name.into_values().collect();
         order.retain(|other| other.to_string_lossy().ends_with(layout.suffix) && *other != file);
         let mut earlier = Vec::from_iter(shipped.map(Path::to_owned));
         if file.parent() != Some(&folder) {
             earlier.push(folder.join(layout.main));
-            earlier.extend(order.extract_if(.., |other| *other < file));
+            earlier.extend(order.extract_if(.., |other| other.file_name() < file.file_name()));
         }
         // CRI-O would read a backup among its drop-ins as one of them.
         let edited = TomlFile::parse(TextFile::read(&file)?.with_backups_in(Some(&folder)))?;

@@ -21,6 +21,13 @@ const LAYOUT: Layout = Layout {
 
 const SHIPPED: &str = "/usr/share/containers/containers.conf";
 
+/// Root's Podman reads these too, from version 6.
+const MORE_DROP_INS: [&str; 3] = [
+    "/usr/share/containers/containers.conf.d",
+    "/usr/share/containers/containers.rootful.conf.d",
+    "/etc/containers/containers.rootful.conf.d",
+];
+
 pub(super) fn register(path: &Path, way: Way, programs: &Programs) -> Result<Plan> {
     let mut plan = Plan::default();
     let mut config = read(path)?;
@@ -49,8 +56,11 @@ pub(super) fn registrations(path: &Path) -> Result<Vec<Registration>> {
 }
 
 fn read(path: &Path) -> Result<Config> {
-    let is_the_hosts = path.starts_with(Engine::Podman.default_path());
-    Config::read(&LAYOUT, path, is_the_hosts.then_some(SHIPPED.as_ref()))
+    if path.starts_with(Engine::Podman.default_path()) {
+        Config::read(&LAYOUT, path, Some(SHIPPED.as_ref()), &MORE_DROP_INS)
+    } else {
+        Config::read(&LAYOUT, path, None, &[])
+    }
 }
 
 /// CRI-O refuses to start if any file in its hooks folders names the precreate stage.

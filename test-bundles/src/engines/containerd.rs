@@ -16,7 +16,7 @@ impl<'h> Containerd<'h> {
         let containerd = Self(Engine::new(host, "containerd", generation));
         let (version, cri, sandbox_image) = match generation {
             Generation::Old => (2, "io.containerd.grpc.v1.cri", "sandbox_image"),
-            Generation::New => (
+            Generation::New | Generation::Newest => (
                 3,
                 "io.containerd.cri.v1.runtime",
                 "\n[plugins.\"io.containerd.cri.v1.images\".pinned_images]\nsandbox",

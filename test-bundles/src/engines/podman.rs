@@ -21,6 +21,8 @@ impl<'h> Podman<'h> {
 # Podman's own limits take CAP_SYS_RESOURCE, which a test machine may lack.
 default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 log_driver = "k8s-file"
+# A test host's cgroup v2 may have no controllers.
+pids_limit = 0
 
 [engine]
 cgroup_manager = "cgroupfs"
@@ -64,6 +66,10 @@ runc = ["{runc}"]
         let mut command = self.0.command("podman");
         // conda-forge's build looks for the system's config under its own prefix, not in /etc.
         command.env("XDG_CONFIG_HOME", "/etc").env("PODMAN_IGNORE_CGROUPSV1_WARNING", "1");
+        if self.0.generation == Generation::Newest {
+            let helpers = self.0.generation.tool("podman").with_file_name("../root/usr/lib/podman");
+            command.env("CONTAINERS_HELPER_BINARY_DIR", helpers);
+        }
         command.args(args);
         command
     }

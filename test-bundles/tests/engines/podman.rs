@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use test_bundles::{Generation, Host, IDLE, Podman, Run, Runtime};
+use serde_json::json;
+use test_bundles::{Cgroups, Generation, Host, IDLE, Podman, Run, Runtime};
 
 use crate::story::{self, Containers, HOOKS, PRECREATE, WRAPPER};
 
@@ -36,16 +37,25 @@ impl Containers for Client<'_> {
 }
 
 fn on_each_podman(test: impl Fn(&Host, &Podman)) {
-    for generation in Generation::all() {
-        let host = story::host_on(Runtime { generation, ..Runtime::default() });
+    let anywhere = Generation::all().into_iter().map(|generation| (generation, Runtime::default()));
+    let newest = Generation::Newest.is_installed().then(|| (Generation::Newest, Runtime::fenced()));
+    for (generation, layout) in anywhere.chain(newest) {
+        let host = story::host_on(Runtime { generation, ..layout });
         test(&host, &Podman::new(&host, generation));
     }
 }
 
 /// crun, which is Podman's own choice, where this machine can run the release. Otherwise runc.
 fn usual_runtime(generation: Generation) -> &'static str {
-    let crun = Runtime { name: "crun", generation, ..Runtime::default() };
-    if Runtime::all().contains(&crun) { "crun" } else { "runc" }
+    let is_v1 = Runtime::default().cgroups == Cgroups::V1;
+    let has_crun = match generation {
+        Generation::Old => true,
+        // conda-forge builds crun without eBPF, which v2 needs.
+        Generation::New => is_v1,
+        // crun refuses a v2 hierarchy that has no controllers.
+        Generation::Newest => !is_v1,
+    };
+    if has_crun { "crun" } else { "runc" }
 }
 
 fn configure(host: &Host, options: &[&str]) {
@@ -67,6 +77,29 @@ fn precreate_leases() {
         let options = ["--runtime", usual_runtime(podman.generation())];
         story::tell(host, PRECREATE, &Client::new(podman, &options));
     });
+}
+
+#[test]
+fn hooks_folders_that_only_podman_6_finds_are_kept() {
+    if !Generation::Newest.is_installed() {
+        return;
+    }
+    let host = story::host_on(Runtime { generation: Generation::Newest, ..Runtime::fenced() });
+    let podman = Podman::new(&host, Generation::Newest);
+    let hook = json!({
+        "version": "1.0.0",
+        "hook": { "path": "/bin/touch", "args": ["touch", host.path("ran")] },
+        "when": { "always": true },
+        "stages": ["prestart"],
+    });
+    host.write(host.inside("/etc/site-hooks/site.json"), hook.to_string());
+    let folders = "[engine]\nhooks_dir = [\"/etc/site-hooks\"]\n";
+    host.write(host.inside("/etc/containers/containers.rootful.conf.d/10-site.conf"), folders);
+
+    configure(&host, &["--hook"]);
+    let run = podman.run(&["--rm", "--env=DEVLEASE_REQUEST=cam"], "echo $DEVLEASE_DEVICES").ok();
+    assert_eq!(run, "cam:cam0");
+    assert!(host.path("ran").exists(), "the site's own hook was dropped");
 }
 
 #[test]

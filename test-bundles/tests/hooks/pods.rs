@@ -96,7 +96,7 @@ fn crio_bundle(host: &Host, captured: &Value, id: &str) -> Bundle {
 /// Calls each runtime as CRI-O does, with the hooks alone and then through the wrapper too.
 fn run_as_crio_does(bundle: impl Fn(&Host, &str) -> Bundle) {
     // The old crun is too old for CRI-O's spec.
-    let is_recent = |it: &Runtime| it.generation == Generation::New || it.name == "runc";
+    let is_recent = |it: &Runtime| it.generation != Generation::Old || it.name == "runc";
     for runtime in Runtime::all()
         .into_iter()
         .filter(is_recent)
