@@ -1,4 +1,4 @@
-//! The hook that lets a claim's containers through the fence.
+//! The hooks that let a claim's containers through the fence, and give them the driver.
 //!
 //! Only the engine sees each container start, and the node need have no other program of devlease's. So
 //! the driver leaves a copy of itself there, and names that in each claim's CDI spec.
@@ -28,6 +28,14 @@ pub(crate) fn hook(program: &Path, config: Option<&Path>, lease: &LeaseId) -> Ho
     hook.args = vec!["devlease-dra".into(), format!("--admit={lease}")];
     hook.args.extend(config.map(|file| format!("--config={}", file.display())));
     // With no environment, crun would give it the container's, which may name another config.
+    hook.env = vec![format!("PATH={}", allocator_lib::host::tool::PATH)];
+    hook
+}
+
+/// How to have that `program` give each container what depends on its variables and its image.
+pub(crate) fn supply_hook(program: &Path, file: &Path) -> Hook {
+    let mut hook = Hook::new("createRuntime", program);
+    hook.args = vec!["devlease-dra".into(), format!("--supply={}", file.display())];
     hook.env = vec![format!("PATH={}", allocator_lib::host::tool::PATH)];
     hook
 }

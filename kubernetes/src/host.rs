@@ -14,8 +14,8 @@ pub(crate) struct Host {
     pub(crate) node: String,
     pub(crate) config: Option<PathBuf>,
     pub(crate) cdi_dir: PathBuf,
-    /// The program that lets containers through the fence, on a node that can have one.
-    pub(crate) hook: Option<PathBuf>,
+    /// The program of the claims' hooks.
+    pub(crate) hook: PathBuf,
 }
 
 impl Host {

@@ -51,11 +51,16 @@ pub(crate) fn prepare(
     owner.name = Some(format!("{}/{}", claim.namespace, claim.name));
     let config = Config::load_undetected(host.config.as_deref())?.path;
     let mut grant = allocator.acquire(&owner, &request).map_err(reword)?;
-    if let Some(program) = &host.hook {
+    grant.hooks.extend(grant.supply_file.iter().map(|file| admit::supply_hook(&host.hook, file)));
+    if allocator_lib::host::cgroup::v2_root().is_some() {
         // Before the vendors' own, which may open the devices.
-        grant.hooks.insert(0, admit::hook(program, config.as_deref(), &grant.lease));
+        grant.hooks.insert(0, admit::hook(&host.hook, config.as_deref(), &grant.lease));
     }
     let finish = || {
+        if !devlease::live::can_mount() {
+            // The hook can't choose for each container, so all get the whole driver.
+            devlease::oci::supply::settle(&mut grant, &devlease::oci::Spec(Default::default()))?;
+        }
         spec.write(&claim.name, &grant, &own_nodes(allocator, &grant)?)?;
         ensure!(
             allocator.bind(&grant.lease, LifeSigns::pinned())?,

@@ -20,7 +20,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allocator_lib::host::cgroup;
 use allocator_lib::{LeaseId, printable};
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -41,7 +40,7 @@ const DRIVER: &str = "devlease.io";
 #[command(version)]
 struct Args {
     /// This node's name in the cluster
-    #[arg(long, env = "NODE_NAME", value_name = "NAME", required_unless_present = "admit")]
+    #[arg(long, env = "NODE_NAME", value_name = "NAME", required_unless_present_any = ["admit", "supply"])]
     node_name: Option<String>,
     /// The configuration [default: /etc/devlease/config.toml]
     #[arg(long, value_name = "FILE")]
@@ -58,6 +57,9 @@ struct Args {
     /// Let a container through the fence, as a hook. The driver adds this to a claim's CDI spec itself
     #[arg(long, value_name = "LEASE", hide = true)]
     admit: Option<LeaseId>,
+    /// Give a container the driver, as a hook. That is added in the same way
+    #[arg(long, value_name = "FILE", hide = true)]
+    supply: Option<PathBuf>,
 }
 
 /// Dropping the runtime waits for blocking work, so a signal never cuts a load short.
@@ -80,6 +82,9 @@ async fn run(args: Args) -> Result<()> {
     if let Some(lease) = &args.admit {
         return admit::run(args.config.as_deref(), lease);
     }
+    if let Some(file) = &args.supply {
+        return devlease::hooks::supply::as_hook(file);
+    }
     let node = names::node(&args.node_name.unwrap_or_default())?;
     let mut api = kube::Config::infer().await.context("cannot find the API server")?;
     // Longer than a watch lasts, so that only a dead connection reaches it.
@@ -89,7 +94,7 @@ async fn run(args: Args) -> Result<()> {
     }
     let client = kube::Client::try_from(api).context("cannot use the API credentials")?;
     let socket = grpc::Socket::reserve(&args.kubelet_dir)?;
-    let hook = cgroup::v2_root().map(|_| admit::install(&args.kubelet_dir)).transpose()?;
+    let hook = admit::install(&args.kubelet_dir)?;
     let host = Arc::new(Host { node, config: args.config, cdi_dir: args.cdi_dir, hook });
     let driver = Arc::new(Driver::new(host.clone(), client.clone()));
     let mut terminate = signal(SignalKind::terminate())?;

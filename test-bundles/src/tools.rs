@@ -65,7 +65,7 @@ pub fn skip(reason: &str) {
 pub fn tool(name: &str) -> Option<PathBuf> {
     let unpacked = [
         "debian-tools",
-        "debian-xrt",
+        "debian-fpga",
         "debian-slurm",
         "conda-apptainer",
         "conda-new",
@@ -76,6 +76,16 @@ pub fn tool(name: &str) -> Option<PathBuf> {
     let found = find(name, [unpacked, machine_path()].concat());
     if found.is_none() {
         skip(&format!("{name} is missing"));
+    }
+    found
+}
+
+/// A program in `PATH` that no package has, such as `fpgaconf`. Without it this says aloud that the
+/// test is skipped, even in CI.
+pub fn from_source(name: &str) -> Option<PathBuf> {
+    let found = find(name, machine_path());
+    if found.is_none() {
+        announce_skip(&format!("{name} is not in PATH"));
     }
     found
 }

@@ -11,6 +11,7 @@ mod sysroot;
 mod udev;
 mod vfio;
 
+pub use gpu::nvidia::{imex, supply};
 pub use kind::{Detect, Kind};
 
 impl Kind {

@@ -30,6 +30,9 @@ pub struct Edits {
     pub hooks: Vec<Hook>,
     /// The runtime that the vendor would like the holder to run on.
     pub runtime: Option<String>,
+    /// What a built-in vendor can settle only once it sees a container's variables and image.
+    #[serde(skip)]
+    pub supplies: Vec<serde_json::Value>,
 }
 
 /// A device node to supply.
@@ -254,6 +257,7 @@ impl Edits {
         add(&mut self.volumes, other.volumes);
         add(&mut self.groups, other.groups);
         add(&mut self.hooks, other.hooks);
+        add(&mut self.supplies, other.supplies);
         self.runtime = other.runtime.or(self.runtime.take());
     }
 

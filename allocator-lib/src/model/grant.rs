@@ -41,6 +41,9 @@ pub struct Grant {
     pub runtime: Option<String>,
     /// The CPUs and memory nodes to confine the holder to.
     pub cpuset: Option<Cpuset>,
+    /// The file of the vendors' [`supplies`](super::Edits::supplies), if they have any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub supply_file: Option<PathBuf>,
 }
 
 /// A device node, as it is at the time of the grant.
@@ -110,6 +113,7 @@ impl Grant {
             hooks: Vec::new(),
             runtime: None,
             cpuset: None,
+            supply_file: None,
         }
     }
 

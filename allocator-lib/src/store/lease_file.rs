@@ -86,6 +86,17 @@ pub(crate) fn write<'a>(
     files::create(&folder.join("env"), shell_script(grant).as_bytes(), 0o644).map(drop)
 }
 
+/// Leaves the vendors' `supplies` in that folder, if there are any, and returns their file.
+pub(crate) fn write_supplies(
+    folder: &Path,
+    supplies: &[serde_json::Value],
+) -> io::Result<Option<PathBuf>> {
+    let file = folder.join("supplies.json");
+    let write =
+        || files::create(&file, &serde_json::to_vec(supplies)?, 0o644).map(|_| file.clone());
+    (!supplies.is_empty()).then(write).transpose()
+}
+
 /// What a holder is told for a moment that counts from the boot: the time of day, to the second.
 pub(crate) fn time_of_day(moment: Duration) -> SystemTime {
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -7,6 +7,7 @@ mod poststop;
 mod precreate;
 mod prestart;
 mod state;
+pub mod supply;
 mod vendor;
 
 use std::io::{self, Write};
@@ -52,6 +53,9 @@ enum Stage {
     /// Copy nodes into a user namespace. devlease adds this hook to a spec itself.
     #[command(hide = true)]
     Nodes(nodes::Args),
+    /// Have a container's loader find the driver. devlease adds this hook to a spec itself.
+    #[command(hide = true)]
+    Supply(supply::Args),
     /// Deny devices to a privileged container. devlease adds this hook to a spec itself.
     #[command(hide = true)]
     Hide(hide::Args),
@@ -104,6 +108,10 @@ fn run(cli: Cli) -> Result<()> {
         Stage::Poststop { lease } => {
             poststop::run(config, &State::read()?, lease.as_ref());
             Ok(())
+        }
+        Stage::Supply(args) => {
+            let state = State::read()?;
+            supply::run(&state, &args).inspect_err(refused(&state.id))
         }
         Stage::Hide(args) => hide::run(&State::read()?, args),
         Stage::Exec { process } => {

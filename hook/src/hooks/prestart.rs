@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use caps::Capability::{CAP_DAC_OVERRIDE, CAP_NET_ADMIN, CAP_SYS_ADMIN};
 use devlease_config::Config;
 
-use super::{State, hide, vendor};
+use super::{State, hide, supply, vendor};
 use crate::broker::Leases;
 use crate::guards::{self, Admission, Stage, Verdict, Way};
 use crate::leasing::watch::CancelSigns;
@@ -111,6 +111,9 @@ fn apply(state: &State, spec: &Spec, verdict: &Verdict, grant: &Grant) -> Result
     vendor::check_runtime(grant.runtime.as_deref())?;
     let hooks = vendor::Hooks::of(grant)?;
     let access = live::apply(state.pid()?, &spec.rootfs(&state.bundle), &spec.0, grant)?;
+    if let Some(file) = &grant.supply_file {
+        supply::apply(state, spec, file, &grant.mounts)?;
+    }
     hide::apply(state, spec, &verdict.hidden(spec, Some(grant)));
     crash_point("prestart-applied");
     hooks.run(state)?;

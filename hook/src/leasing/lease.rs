@@ -13,10 +13,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::dockerd::Dockerd;
 use super::watch::CancelSigns;
-use super::{image, loading, shipped_ip};
+use super::{image, loading, nvidia, shipped_ip};
 use crate::broker::{BrokerError, Leases};
 use crate::oci::docker::Record;
-use crate::oci::{Spec, request};
+use crate::oci::{Spec, request, supply};
 
 /// How long processes that a runtime has just killed are given to end.
 const DYING_TIME: Duration = Duration::from_secs(2);
@@ -36,6 +36,7 @@ pub fn acquire(
     if let Some(holder) = &request.join {
         image::check_join(spec, &owner.id, (!asking.is_pending).then_some(bundle), holder)?;
     }
+    nvidia::add_channels(&mut request, spec, config)?;
     let is_defined = |claim: &Claim| config.pools.iter().any(|pool| pool.name == claim.pool);
     if !request.claims.iter().all(is_defined) {
         config.detect_pools()?;
@@ -54,13 +55,15 @@ pub fn acquire(
     }
     let has_ip = request.claims.iter().any(|claim| claim.ip.is_some());
     let asking = Asking { progress: has_ip.then(|| loading::progress(spec, &owner.id)), ..asking };
-    let grant = if is_unqueued {
+    let mut grant = if is_unqueued {
         allocator.acquire_with(owner, &request, &asking).map_err(advise_later_start)?
     } else if may_queue {
+        nvidia::check_requirements(&request, spec, &allocator)?;
         queue(&allocator, owner, &request, asking, signs()?.or_dockers(docker))?
     } else {
         allocator.acquire_with(owner, &request, &asking)?
     };
+    supply::settle(&mut grant, spec).inspect_err(|_| give_back(&allocator, &grant.lease))?;
     crate::systemd::link_nodes(&grant.nodes);
     Ok((allocator, grant))
 }

@@ -9,6 +9,7 @@ mod image;
 pub mod lease;
 pub(crate) mod leased;
 mod loading;
+mod nvidia;
 pub mod pending;
 mod shipped_ip;
 pub mod watch;

@@ -5,13 +5,16 @@
 pub(crate) mod cgroup;
 mod cpuset;
 mod devices;
+mod driver;
 mod filter;
 mod ids;
+mod ld_cache;
 mod mounts;
 mod nodes;
 mod privileges;
 mod root;
 mod unit;
+mod writer;
 
 use std::fs::File;
 use std::io::Read;
@@ -21,6 +24,7 @@ use std::path::{Path, PathBuf};
 use allocator_lib::{Grant, Mount, Node, NodeNumber, crash_point};
 use anyhow::{Context, Result, ensure};
 use caps::Capability;
+use devlease_vendors::supply::Supply;
 use nix::sched::{CloneFlags, setns, unshare};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde_json::Value;
@@ -28,8 +32,10 @@ use serde_json::Value;
 use self::cgroup::Cgroups;
 pub use self::devices::Access;
 use self::ids::Ids;
+pub use self::mounts::can_mount;
 pub use self::privileges::{ensure_privileged, keep_capabilities};
 use self::root::Root;
+use crate::oci::{self, Spec};
 
 /// Gives `grant` to the container whose first process is `pid`, and whose root will be `rootfs`.
 ///
@@ -56,6 +62,32 @@ pub fn copy_nodes(
     groups: &[u32],
 ) -> Result<()> {
     add_files(&Init::open(pid)?, rootfs, spec, &[], nodes, groups)
+}
+
+/// Gives such a container `mounts`, and what else `supplies` have for it. With no `pid`, this process
+/// is in the container's namespaces already.
+pub(crate) fn supply(
+    pid: Option<u32>,
+    rootfs: &Path,
+    spec: &Spec,
+    mounts: &[Mount],
+    supplies: &[Supply],
+) -> Result<()> {
+    let install = |root: &mut Root| {
+        let variables = oci::supply::variables(spec);
+        supplies.iter().filter(|supply| !supply.is_empty()).try_for_each(|supply| {
+            let additions = supply.additions(&variables, root)?;
+            driver::install(root, &spec.0, additions)
+        })
+    };
+    let Some(pid) = pid else {
+        let mut root = Root::open(rootfs)?;
+        rustix::process::umask(Mode::empty());
+        install(&mut root)?;
+        root.keep();
+        return Ok(());
+    };
+    edit_root(&Init::open(pid)?, rootfs, &spec.0, mounts, |root, _| install(root))
 }
 
 /// Keeps such a container from opening `numbers`, and covers its nodes at `paths`.
@@ -104,6 +136,17 @@ fn add_files(
     nodes: &[Node],
     groups: &[u32],
 ) -> Result<()> {
+    edit_root(init, rootfs, spec, mounts, |root, ids| nodes::create(root, ids, spec, nodes, groups))
+}
+
+/// Makes `mounts`, and then does `more` in the container's root.
+fn edit_root(
+    init: &Init,
+    rootfs: &Path,
+    spec: &Value,
+    mounts: &[Mount],
+    more: impl FnOnce(&mut Root, &Ids) -> Result<()> + Send,
+) -> Result<()> {
     let ids = Ids::of(init, spec)?;
     // Sources are opened out here, where the container has no say in what a path means.
     let mounts = mounts.iter().map(|mount| {
@@ -119,7 +162,7 @@ fn add_files(
                 format!("cannot mount {:?} at {:?} in the container", mount.host, mount.container)
             })?;
         }
-        nodes::create(&mut root, &ids, spec, nodes, groups)?;
+        more(&mut root, &ids)?;
         root.keep();
         Ok(())
     })

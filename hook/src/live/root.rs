@@ -122,6 +122,22 @@ impl Root {
         Ok(())
     }
 
+    /// Mounts the detached `tree`, which is no folder, on the entry at `path`, even if that is a link.
+    pub(super) fn cover(&mut self, tree: OwnedFd, path: &Path) -> Result<()> {
+        let (parent, name) = path.parent().zip(path.file_name()).context("it has no name")?;
+        let folder = self.ensure(parent, FileType::Directory)?;
+        ensure!(fs::fstatfs(&folder)?.f_type != fs::PROC_SUPER_MAGIC, "that path leads into /proc");
+        match self.make(folder.try_clone()?, name, FileType::RegularFile, 0o644, 0) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let target = entry(&folder, name)?.context("it changed while it was being made")?;
+        ensure!(!is_folder(&target)?, "the image has a folder there");
+        mount_on(&tree, &target)?;
+        self.changes.push(Change::Mounted(tree));
+        Ok(())
+    }
+
     /// Runs `work` while `tree` is mounted. Before Linux 6.15, a detached tree can't be cloned.
     pub(super) fn while_mounted<T>(&self, tree: &OwnedFd, work: impl FnOnce() -> T) -> Result<T> {
         mount_on(tree, &self.folder)?;
@@ -151,9 +167,22 @@ fn mount_on(tree: &OwnedFd, target: &OwnedFd) -> rustix::io::Result<()> {
     move_mount(tree, "", target, "", flags)
 }
 
-/// Until the runtime changes the root, /proc in this namespace is still the host's.
 fn detach(tree: &OwnedFd) -> rustix::io::Result<()> {
-    unmount(format!("/proc/self/fd/{}", tree.as_raw_fd()), UnmountFlags::DETACH)
+    unmount(path_of(tree), UnmountFlags::DETACH)
+}
+
+/// Until the runtime changes the root, /proc in this namespace is still the host's.
+pub(super) fn path_of(file: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// The entry `name` itself, and not what it may lead to.
+pub(super) fn entry(folder: &OwnedFd, name: &OsStr) -> Result<Option<OwnedFd>> {
+    match fs::openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+    {
+        Err(Errno::NOENT) => Ok(None),
+        found => Ok(Some(found?)),
+    }
 }
 
 fn is_folder(file: &OwnedFd) -> Result<bool> {

@@ -48,6 +48,9 @@ pub(crate) fn write(mut journal: Journal<'_>, grant: &Grant, hook: &OwnHook) -> 
         let closed: Vec<_> = grant.nodes.iter().filter(|node| !is_open_to_all(node)).collect();
         hook.copy_nodes(&mut journal, &closed, &grant.groups)?;
     }
+    if let Some(file) = &grant.supply_file {
+        hook.supply(&mut journal, file)?;
+    }
     for each in &grant.hooks {
         journal.push(&format!("/hooks/{}", each.stage), vendor_hook(each))?;
     }

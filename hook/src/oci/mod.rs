@@ -13,6 +13,7 @@ mod runtime;
 mod seccomp;
 mod session;
 pub(crate) mod spec;
+pub mod supply;
 
 pub use apply::{edit_process, groups_inside};
 pub use bundle::SpecFile;

@@ -2,7 +2,7 @@
 //! carry the lease's id, and its environment the changes to take back. Neither an image nor a
 //! pod can write there, as they can in annotations.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use allocator_lib::host::tool;
 use allocator_lib::{Grant, LeaseId, Node, NodeNumber};
@@ -86,6 +86,17 @@ impl OwnHook {
         let nodes = nodes.iter().map(|node| format!("--node={}", json!(node)));
         let groups = groups.iter().map(|gid| format!("--group={gid}"));
         journal.push(CREATE_RUNTIME, self.entry(words("nodes", None).chain(nodes).chain(groups)))
+    }
+
+    /// Adds the hook that gives what depends on the image. A user who can't enter the container's
+    /// namespaces has it started in there.
+    pub(crate) fn supply(&self, journal: &mut Journal<'_>, file: &Path) -> Result<()> {
+        let words = words("supply", None).chain([file.to_string_lossy().into_owned()]);
+        if caps::has_cap(None, caps::CapSet::Effective, caps::Capability::CAP_SYS_ADMIN)? {
+            journal.push(CREATE_RUNTIME, self.entry(words))
+        } else {
+            journal.push("/hooks/createContainer", self.entry(words.chain(["--inside".into()])))
+        }
     }
 
     /// Adds the hook that has the container's cgroup deny `numbers`, if there are any.

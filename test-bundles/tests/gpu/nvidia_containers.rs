@@ -77,7 +77,8 @@ fn a_container_gets_the_tools_firmware_and_sockets_read_only() {
         touch /usr/lib/libcuda.so.1 /usr/bin/nvidia-smi 2>&1 | grep -c Read-only";
     let expected = format!(
         "GPU 0: Card (UUID: {})\nfirmware\nicd\nsocket\n\
-         /usr/lib64/libcuda.so /usr/lib64/libcuda.so.1 /usr/lib64/libnvidia-ml.so.1\nELF\n2",
+         /usr/lib64/libcuda.so /usr/lib64/libcuda.so.1 /usr/lib64/libcuda.so.{VERSION} \
+         /usr/lib64/libnvidia-ml.so.1 /usr/lib64/libnvidia-ml.so.{VERSION}\nELF\n2",
         uuid(0)
     );
     for way in Way::BOTH {
@@ -222,7 +223,7 @@ fn with_toolkit(version: &str) -> Machine {
 }
 
 const WHOSE_EDITS: &str = "echo $MINOR /dev/nvidia? $(cat /hook) /usr/lib64/libcuda.so.*";
-const OUR_EDITS: &str = "/dev/nvidia1 /usr/lib64/libcuda.so.1";
+const OUR_EDITS: &str = "/dev/nvidia1 /usr/lib64/libcuda.so.1 /usr/lib64/libcuda.so.580.95.05";
 
 #[test]
 fn the_toolkits_edits_and_hooks_serve_unless_the_pool_says_otherwise() {
@@ -246,6 +247,7 @@ fn the_check_for_real_hosts_passes_on_stand_ins_and_fails_without_the_libraries(
     machine
         .host
         .script("nvidia-smi", &format!("exec {:?} \"$@\"", machine.path("/usr/bin/nvidia-smi")));
+    machine.describe_cards("13.0", "NVIDIA", "8.0");
     // The first card has the check's probe on it, for as long as that runs.
     machine.write("/sys/module/nvidia_uvm/refcnt", "1");
     let apps = format!("pgrep -xf 'probe fill' | sed 's/.*/{}, &, probe/'", bus_id(0));
@@ -261,7 +263,7 @@ fn the_check_for_real_hosts_passes_on_stand_ins_and_fails_without_the_libraries(
     assert_mentions(&outcome.stdout, &["FAIL  wrapper: a CUDA kernel runs", "libcuda.so.1"]);
     machine.install_libraries("cc", "/usr/lib64", VERSION);
     let report = check().ok();
-    assert_eq!(report.lines().filter(|line| line.starts_with("ok ")).count(), 11, "{report}");
+    assert_eq!(report.lines().filter(|line| line.starts_with("ok ")).count(), 15, "{report}");
 }
 
 #[test]

@@ -36,10 +36,11 @@ fn a_container_that_asks_for_nothing_starts_no_tool() {
 #[test]
 fn a_second_start_runs_no_tool() {
     let machine = Machine::new().with_cards(&[0, 1]);
+    machine.describe_cards("13.0", "NVIDIA", "8.0");
     machine.run(Way::Wrapper, "gpu", "true");
-    assert_eq!(machine.smi_calls(), 2, "one query and one matrix");
+    assert_eq!(machine.smi_calls(), 4, "one query, one matrix, and two for each model");
     machine.run(Way::Wrapper, "gpu=2", "true");
-    assert_eq!(machine.smi_calls(), 2);
+    assert_eq!(machine.smi_calls(), 4);
 }
 
 #[test]

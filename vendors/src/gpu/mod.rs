@@ -3,7 +3,7 @@
 mod amd;
 pub(crate) mod by_nodes;
 mod numbering;
-mod nvidia;
+pub(crate) mod nvidia;
 
 use crate::Kind;
 use crate::kind::Detect;
@@ -14,6 +14,21 @@ pub(crate) const KINDS: &[Kind] = &[
         name: "nvidia",
         build: nvidia::build,
         detect: Some(Detect { pool: "gpu", present: nvidia::present }),
+    },
+    Kind {
+        name: "jetson",
+        build: nvidia::jetson::build,
+        detect: Some(Detect { pool: "gpu", present: nvidia::jetson::present }),
+    },
+    Kind {
+        name: "wsl",
+        build: nvidia::wsl::build,
+        detect: Some(Detect { pool: "gpu", present: nvidia::wsl::present }),
+    },
+    Kind {
+        name: nvidia::imex::KIND,
+        build: nvidia::imex::build,
+        detect: Some(Detect { pool: nvidia::imex::KIND, present: nvidia::imex::present }),
     },
     Kind {
         name: "amd",

@@ -46,12 +46,15 @@ pub(super) fn prepare(reservation: &mut Reservation<'_>) -> Result<Grant, Acquir
     for folder in lease.volumes.iter().map(|volume| store.volume_dir(volume)) {
         files::make_dir(&folder, 0o755).map_err(StoreError::at(&folder))?;
     }
-    let grant = complete(grant, edits, &own_nodes, reservation);
+    let supplies = std::mem::take(&mut edits.supplies);
+    let mut grant = complete(grant, edits, &own_nodes, reservation);
     let folder = store.lease_dir(&lease.id);
     let devices = reservation.devices.iter().map(|it| (it.pool.vendor.kind(), &it.device));
     lease_file::write(&folder, reservation.holding(), devices, &grant)
         .and_then(|()| node_names::link(&folder, &grant.nodes))
         .map_err(StoreError::at(&folder))?;
+    grant.supply_file =
+        lease_file::write_supplies(&folder, &supplies).map_err(StoreError::at(&folder))?;
     Ok(grant)
 }
 

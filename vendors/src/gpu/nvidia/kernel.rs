@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::io::Errno;
 
-use super::driver::Places;
+use super::places::Places;
 use crate::gpu::field;
 use crate::sysroot::{entries, read_attribute};
 use allocator_lib::host::Sysroot;

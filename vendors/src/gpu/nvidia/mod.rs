@@ -4,15 +4,23 @@ mod allowed;
 pub(super) mod by_nodes;
 mod cards;
 mod driver;
+mod elf;
+pub mod imex;
 mod inspect;
+pub(super) mod jetson;
 mod kernel;
 mod kernel_log;
 mod mig;
+mod places;
 mod processes;
+mod properties;
+mod single;
 mod smi;
+pub mod supply;
 mod toolkit;
 mod topology;
 mod usage;
+pub(super) mod wsl;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -28,14 +36,18 @@ use serde_json::Value;
 
 use self::allowed::Allowed;
 use self::cards::Card;
-use self::driver::{Driver, Places};
+use self::driver::Driver;
 use self::kernel::Kernel;
 use self::kernel_log::KernelLog;
+use self::places::Places;
+use self::properties::Properties;
 use self::smi::{Smi, TooSlow};
+use self::supply::compat::Compat;
+use self::supply::{Supply, capabilities};
 use self::toolkit::Toolkit;
 use super::{drm_nodes, node_edit, numbering};
 use crate::pci::PciCard;
-use crate::sysroot::stamp;
+use crate::sysroot::{entries, stamp};
 use allocator_lib::host::Sysroot;
 use devlease_settings::Absolute;
 use devlease_settings::Settings;
@@ -46,6 +58,9 @@ struct Keys {
     /// YARN's `index:minor` list, such as `"0:0,3:4"`. Default: `"auto"`.
     #[serde(default)]
     allowed_devices: Allowed,
+    /// What every container gets besides its `NVIDIA_DRIVER_CAPABILITIES`, such as `"all"`.
+    #[serde(default, deserialize_with = "capabilities::Capabilities::from_key")]
+    capabilities: capabilities::Capabilities,
     /// Folders to search first for the driver's files.
     #[serde(default)]
     driver_dirs: Vec<Absolute>,
@@ -60,6 +75,7 @@ pub(super) struct Nvidia {
     kernel: Kernel,
     places: Places,
     allowed: Allowed,
+    capabilities: capabilities::Capabilities,
     uses_toolkit: bool,
 }
 
@@ -72,7 +88,10 @@ struct Found {
 
 #[derive(Serialize, Deserialize)]
 struct Facts {
+    version: String,
     driver: Driver,
+    /// Those of each card, by its address.
+    properties: BTreeMap<String, Properties>,
     toolkit: Option<Toolkit>,
     more_nodes: BTreeMap<String, Vec<PathBuf>>,
     /// Whether CUDA, told to sort by bus, numbers the host's cards as nvidia-smi does.
@@ -90,7 +109,7 @@ pub(super) fn build(settings: Settings<'_>) -> Result<Arc<dyn Vendor>> {
 }
 
 pub(super) fn present(root: &Sysroot) -> bool {
-    root.path(kernel::VERSION).exists()
+    root.path(kernel::VERSION).exists() && !jetson::present(root)
 }
 
 impl Vendor for Nvidia {
@@ -112,14 +131,15 @@ impl Vendor for Nvidia {
         // Installing or removing a library rewrites the linker's cache.
         let programs = self.places.tool("nvidia-smi").into_iter();
         let files = programs.chain([self.root.path("/etc/ld.so.cache")]).chain(self.spec_files());
-        Some(format!("{} {}", self.kernel.fingerprint()?, stamp(files)))
+        // The number is that of the facts' layout.
+        Some(format!("2 {} {}", self.kernel.fingerprint()?, stamp(files)))
     }
 
     fn diagnose(&self, call: &Call) -> Result<()> {
         let version = self.kernel.version()?;
         let smi = self.smi()?.context("there is no nvidia-smi: install it, or set nvidia_smi")?;
         smi.run(call, &["-L"])?;
-        Driver::find(&self.places, &version).check()?;
+        Driver::find(&self.places, &version).check(&version)?;
         ensure!(
             self.kernel.has_uvm(),
             "CUDA needs the nvidia-uvm module, which is not loaded. The first lease tries to load \
@@ -149,6 +169,13 @@ impl Vendor for Nvidia {
         });
         let instances = smi.as_ref().map(|smi| mig::Instances::read(smi, call, &cards));
 
+        let (properties, failure) = Properties::of_cards(smi.as_ref(), call, &cards, &version);
+        if let Some(error) = failure {
+            let problem = format!("only the driver's version can be required: {error:#}");
+            log::warn!("{problem}");
+            left_out = left_out.or(error.is::<TooSlow>().then_some(problem));
+        }
+
         let mut found = Vec::new();
         for card in &cards {
             let whole = self.whole(card)?;
@@ -161,6 +188,8 @@ impl Vendor for Nvidia {
         let facts = Facts {
             driver: Driver::find(&self.places, &version),
             toolkit: Toolkit::find(&self.root, &self.spec_files(), &version, &found),
+            version,
+            properties,
             more_nodes: more_nodes.collect(),
             indices_agree,
             left_out,
@@ -196,10 +225,22 @@ impl Vendor for Nvidia {
             let more = facts.more_nodes.get(device.id.as_str()).into_iter().flatten();
             nodes.extend(device.nodes.iter().chain(more.filter(|node| node.exists())).cloned());
         }
+        let addresses = holding.devices.iter().map(|device| device.bus_id.as_ref());
+        let cards = addresses.filter_map(|card| facts.properties.get(card?).cloned()).collect();
+        let mut supply = Supply { cards, capabilities: self.capabilities, ..Supply::default() };
         let mut edits = match facts.toolkit {
             Some(toolkit) => toolkit.edits(&holding.devices),
-            None => facts.driver.edits(&self.root),
+            None => {
+                if let Err(error) = facts.driver.check(&facts.version) {
+                    log::warn!("the image must bring NVIDIA's libraries, since {error}");
+                }
+                supply.driver = facts.driver.with_daemons(&self.root);
+                (supply.compat, supply.node_links) =
+                    (Some(Compat::Discrete), self.links_to(&nodes));
+                Edits::default()
+            }
         };
+        edits.append(supply.into_edits()?);
         // The toolkit's spec names these even if they now lead to another driver.
         let is_uvm =
             |node: &Path| node.to_string_lossy().contains(&format!("/dev/{}", kernel::UVM));
@@ -209,8 +250,6 @@ impl Vendor for Nvidia {
                 edits.devices.push(node_edit(&self.root, &node));
             }
         }
-        // CUDA images say `all`, for which a toolkit that comes after us would add every GPU.
-        edits.env.insert("NVIDIA_VISIBLE_DEVICES".into(), "void".into());
         Ok(edits)
     }
 }
@@ -222,6 +261,7 @@ impl Nvidia {
             kernel: Kernel(root.clone()),
             places: Places { root: root.clone(), dirs, smi: keys.nvidia_smi.map(|smi| smi.0) },
             allowed: keys.allowed_devices,
+            capabilities: keys.capabilities,
             uses_toolkit: keys.toolkit_spec.unwrap_or(true),
             root,
         }
@@ -237,6 +277,16 @@ impl Nvidia {
 
     fn spec_files(&self) -> Vec<PathBuf> {
         if self.uses_toolkit { toolkit::spec_files(&self.root) } else { Vec::new() }
+    }
+
+    /// The links that udev has made to the DRM nodes among `nodes`.
+    fn links_to(&self, nodes: &[PathBuf]) -> BTreeMap<PathBuf, PathBuf> {
+        let link = |path: PathBuf| {
+            let target = path.read_link().ok()?;
+            let node = self.root.path("/dev/dri").join(target.file_name()?);
+            nodes.contains(&node).then(|| (self.root.host_path(&path), target))
+        };
+        entries(self.root.path("/dev/dri/by-path"), "pci-").into_iter().filter_map(link).collect()
     }
 
     /// The card as one device.

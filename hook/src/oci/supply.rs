@@ -1,0 +1,42 @@
+//! The part of a grant that depends on the container's variables and image.
+
+use std::path::Path;
+
+use allocator_lib::{Grant, Mount};
+use anyhow::{Context, Result};
+use devlease_vendors::supply::{Supply, Variables};
+
+use super::spec::Spec;
+
+/// What a lease's vendors have left in `file`.
+pub(crate) fn read(file: &Path) -> Result<Vec<Supply>> {
+    let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);
+    read().with_context(|| format!("cannot read {file:?}, so the container's lease may have ended"))
+}
+
+/// The container's variables. As in runc, the last of a name counts.
+pub(crate) fn variables(spec: &Spec) -> Variables<'_> {
+    spec.list("/process/env").iter().filter_map(|entry| entry.as_str()?.split_once('=')).collect()
+}
+
+/// The mounts that `supplies` have for the container, or why it must not start.
+pub(crate) fn mounts(supplies: &[Supply], spec: &Spec) -> Result<Vec<Mount>> {
+    let (mut mounts, variables) = (Vec::<Mount>::new(), variables(spec));
+    for supply in supplies {
+        mounts.extend(supply.mounts(&variables)?);
+    }
+    mounts.sort_by(|a, b| a.container.cmp(&b.container));
+    mounts.dedup_by(|a, b| a.container == b.container);
+    Ok(mounts)
+}
+
+/// Moves the container's mounts into `grant`, for its runtime to make. The hook would refuse the same
+/// containers, but crun and Podman don't show why.
+pub fn settle(grant: &mut Grant, spec: &Spec) -> Result<()> {
+    let Some(file) = &grant.supply_file else { return Ok(()) };
+    let supplies = read(file)?;
+    grant.mounts.extend(mounts(&supplies, spec)?);
+    grant.mounts.sort_by_key(|mount| mount.container.components().count());
+    grant.supply_file.take_if(|_| supplies.iter().all(Supply::is_empty));
+    Ok(())
+}
