@@ -79,6 +79,9 @@ pub(crate) struct Reported {
     pub(crate) idle: bool,
     /// Whether its holder has been warned, in a pool that only warns.
     pub(crate) warned: bool,
+    /// Whether a load of its holder's has held up a waiter's signal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_delayed: bool,
 }
 
 impl Reported {

@@ -206,7 +206,7 @@ impl Lease {
     /// Sets when its time is up. A hold lives for just that long.
     pub(crate) fn last_until(&mut self, until: Duration) {
         self.until = Some(until);
-        (self.reported.overdue, self.reported.warned) = (false, false);
+        self.reported = Reported { idle: self.reported.idle, ..Reported::default() };
         if self.owner.kind == OwnerKind::Hold {
             self.owner.life.until = Some(until.as_secs().saturating_add(1));
         }

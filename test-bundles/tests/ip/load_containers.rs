@@ -4,7 +4,10 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 
 use serde_json::json;
-use test_bundles::{Bundle, Docker, Generation, IDLE, Podman, Run, Way, assert_mentions, program};
+use test_bundles::{
+    Bundle, Docker, Generation, IDLE, Podman, Run, SOCKET, Way, assert_mentions, program,
+    wait_until,
+};
 
 use crate::cards::{Cards, sha256};
 use crate::load::bench;
@@ -63,13 +66,32 @@ fn a_container_gets_the_program_only_where_it_may_load_and_no_other_use_of_the_b
         joiner.push("/mounts", json!({"destination": "/run", "type": "tmpfs", "source": "tmpfs"}));
     assert_eq!(cards.wrapper().run(&joiner.request("join=anns")).ok(), "socket");
     assert_eq!(cards.loads(), "c0= c0=joined");
+    assert_mentions(&status_from(&cards, "/run/devlease.load/socket"), &["only loads"]);
+}
 
-    // A container's root has root's id.
-    let mut socket = UnixStream::connect(cards.inside("/run/devlease.load/socket")).unwrap();
-    let lease = &cards.status()["leases"][0]["lease"];
-    writeln!(socket, "{}", json!({"do": {"give_back": {"lease": lease}}})).unwrap();
-    assert_mentions(&BufReader::new(socket).lines().next().unwrap().unwrap(), &["only loads"]);
-    assert_eq!(cards.state("c0"), "leased");
+#[test]
+fn systemd_may_pass_the_two_sockets_in_any_order() {
+    let cards = bench(1, "");
+    let mut activator = cards.command("systemd-socket-activate");
+    activator.args([
+        "--listen=/run/devlease.load/socket",
+        "--listen",
+        SOCKET,
+        "--setenv=DEVLEASE_CONFIG",
+    ]);
+    let broker = activator.arg(program("devlease")).arg("serve").job();
+    wait_until("it listens", || broker.stderr().matches("Listening").count() == 2);
+    let bundle = cards.bundle(&format!("{LOAD} /build/one.bin")).request("fpga");
+    assert_mentions(&cards.wrapper().run(&with_builds(&cards, bundle)).ok(), &["holds one.bin"]);
+    assert_mentions(&status_from(&cards, "/run/devlease.load/socket"), &["only loads"]);
+    assert_mentions(&status_from(&cards, SOCKET), &["done"]);
+}
+
+/// The broker's answer to root, whose id a container's root has too.
+fn status_from(cards: &Cards, socket: &str) -> String {
+    let mut socket = UnixStream::connect(cards.inside(socket)).unwrap();
+    writeln!(socket, "{}", json!({"do": "status"})).unwrap();
+    BufReader::new(socket).lines().next().unwrap().unwrap()
 }
 
 #[test]

@@ -10,7 +10,7 @@ use test_bundles::{
 use crate::{DEVICES, IMAGE, await_none, image_files, only, shared_host};
 
 /// One user's dockerd.
-struct Docker<'p> {
+pub(crate) struct Docker<'p> {
     user: &'p Person<'p>,
     generation: Generation,
     daemon: Job,
@@ -18,7 +18,7 @@ struct Docker<'p> {
 
 impl<'p> Docker<'p> {
     /// Starts it as dockerd-rootless.sh does, but with no network.
-    fn start(user: &'p Person<'p>, generation: Generation) -> Self {
+    pub(crate) fn start(user: &'p Person<'p>, generation: Generation) -> Self {
         let tools = generation.tool("dockerd").with_file_name("");
         let script = format!(
             "PATH={tools:?}:$PATH:/usr/sbin exec rootlesskit --copy-up=/etc --copy-up=/run \
@@ -42,7 +42,7 @@ impl<'p> Docker<'p> {
         command
     }
 
-    fn run(&self, request: &str, options: &[&str], script: &str) -> Command {
+    pub(crate) fn run(&self, request: &str, options: &[&str], script: &str) -> Command {
         let mut command = self.command(&["run", "--network=none", "--env"]);
         command.arg(format!("DEVLEASE_REQUEST={request}")).args(options);
         command.args([IMAGE, "sh", "-c", &format!("{PROBE}{script}")]);

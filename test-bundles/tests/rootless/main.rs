@@ -3,6 +3,7 @@
 mod commands;
 mod docker;
 mod images;
+mod load;
 mod podman;
 
 use std::path::{Path, PathBuf};

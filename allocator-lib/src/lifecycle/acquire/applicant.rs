@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::asking::Asking;
-use super::drivers;
 use super::reservation::Reservation;
 use super::sleep::{self, Watch};
+use super::{drivers, own_ip};
 use crate::host::clock::uptime;
 use crate::host::wake::{WakeFifo, Woken};
 use crate::host::{Cancel, crash_point};
@@ -17,7 +17,9 @@ use crate::lifecycle::setup::Setup;
 use crate::lifecycle::{
     booking_upkeep, inspection, liveness, people, reclaim, release, renames, wake,
 };
-use crate::model::{DeviceRef, Lease, LeaseId, OwnCgroup, Owner, Process, Request, State, Waiter};
+use crate::model::{
+    DeviceRef, Lease, LeaseId, OwnCgroup, Owner, PoolName, Process, Request, State, Waiter,
+};
 use crate::report::{self, Standing, Waited};
 use crate::schedule::queue::{self, Stay};
 use crate::schedule::{Decision, Plan, Question, When, schedule};
@@ -46,6 +48,8 @@ pub(super) struct Applicant<'a> {
     heir: Heir,
     /// The cgroup of [`Asking::to_enclose`], until its lease is kept.
     enclosure: Option<OwnCgroup>,
+    /// The pools that let it load files of its own, at its last look.
+    loads_in: Vec<PoolName>,
     /// What [`Asking::on_wait`] was told last.
     told: Option<Standing>,
     /// The processes that its user has on free cards already.
@@ -92,6 +96,7 @@ impl<'a> Applicant<'a> {
             is_counted,
             heir,
             enclosure,
+            loads_in: Vec::new(),
             told,
             on_cards,
         })
@@ -146,6 +151,7 @@ impl<'a> Applicant<'a> {
     ) -> Result<Facts<'a>, AcquireError> {
         let earlier =
             earlier.filter(|_| self.fifo.is_some()).map(|it| it.pools).unwrap_or_default();
+        self.loads_in = own_ip::allowed_pools(self.setup, &self.waiter, self.request, self.asking)?;
         let means = Means { earlier: &earlier, ..Means::default() };
         let facts = resolve::resolve(self.setup, &mut self.waiter, self.request, means)?;
         for resolved in &mut self.waiter.claims {
@@ -247,6 +253,7 @@ impl<'a> Applicant<'a> {
         let (setup, ledger) = (self.setup, &mut transaction.state.ledger);
         let mut reservation =
             Reservation::new(facts, ledger, &self.waiter, plan, self.asking.is_pending);
+        own_ip::plan(&mut reservation, &self.loads_in, ledger);
         for found in reservation.pools.iter().filter(|found| reservation.lease.uses(&found.name)) {
             setup
                 .pool(&found.name)

@@ -11,8 +11,8 @@ use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::setup::Setup;
 use crate::lifecycle::{discovery, people};
 use crate::model::{
-    Account, Allowed, Brought, Caller, Card, Identity, Ip, LOAD_DIR, LastUser, Lease, Ledger,
-    MountEdit, Owner, Request, Reset, tenant,
+    Allowed, Brought, Card, Claim, Ip, IpId, LOAD_DIR, LastUser, Lease, Ledger, MountEdit, Owner,
+    PoolName, Request, Reset, Waiter, tenant,
 };
 use crate::vendor::Pool;
 
@@ -27,41 +27,57 @@ pub(super) fn add_to<'r>(
     asking: &Asking,
 ) -> Result<(Cow<'r, Owner>, Cow<'r, Request>), AcquireError> {
     let Some(name) = &asking.own_ip else { return Ok((Cow::Borrowed(owner), request)) };
-    let refuse =
-        |why: String| AcquireError::Impossible(format!("cannot load {name}: {why}").into());
     if request.join.is_some() {
-        return Err(refuse("a joiner takes the cards as they are. Use `devlease load`".into()));
+        return Err(refusal(name, "a joiner takes the cards as they are. Use `devlease load`"));
     }
     let (mut owner, mut request) = (owner.clone(), request.into_owned());
-    let caller = asking.caller.as_ref();
-    let account = Identity::of(&request, caller).account;
-    let programs = |pool: &&Pool| {
+    let programs = |pool: &Pool| {
         pool.policy.own_ip != Allowed::Nobody
             || discovery::current(setup, pool).is_ok_and(|found| found.capabilities.programs)
     };
-    for claim in request.claims.iter_mut().filter(|claim| claim.ip.is_none() && !claim.observe) {
-        let Some(pool) = setup.pool(&claim.pool).filter(programs) else { continue };
-        if !allows(pool, &account, caller) {
-            return Err(refuse(not_allowed(pool)));
-        } else if claim.shared {
-            return Err(refuse("others would share its card. Take `shared` out".into()));
+    let is_open = |claim: &&mut Claim| claim.ip.is_none() && !claim.observe;
+    let takes_ip = |claim: &&mut Claim| setup.pool(&claim.pool).is_some_and(programs);
+    for claim in request.claims.iter_mut().filter(is_open).filter(takes_ip) {
+        if claim.shared {
+            return Err(refusal(name, "others would share its card. Take `shared` out"));
         }
         (claim.ip, owner.brings_ip) = (Some(name.clone()), true);
     }
     if !owner.brings_ip {
-        return Err(refuse(format!(
-            "`{request}` has no card for it. Name a pool of FPGAs from `devlease status`, with no ip="
-        )));
+        let advice = "Name a pool of FPGAs from `devlease status`, with no ip=";
+        return Err(refusal(name, &format!("`{request}` has no card for it. {advice}")));
     }
     Ok((Cow::Owned(owner), Cow::Owned(request)))
 }
 
-fn allows(pool: &Pool, account: &Account, caller: Option<&Caller>) -> bool {
-    match &pool.policy.own_ip {
-        Allowed::Nobody => false,
-        Allowed::Only(people) => people::is_among(people, account, caller),
-        Allowed::Everyone => true,
+/// The pools of `request` that let `waiter` load files of its own. It is an error if it has come with one
+/// for another. A directory service may be asked, so the store must not be locked.
+pub(super) fn allowed_pools(
+    setup: &Setup,
+    waiter: &Waiter,
+    request: &Request,
+    asking: &Asking,
+) -> Result<Vec<PoolName>, AcquireError> {
+    let mut allowed = Vec::new();
+    for claim in request.claims.iter().filter(|claim| !claim.observe) {
+        let Some(pool) = setup.pool(&claim.pool) else { continue };
+        let allows = match &pool.policy.own_ip {
+            Allowed::Nobody => false,
+            Allowed::Only(people) => {
+                people::is_among(people, &waiter.account, asking.caller.as_ref())
+            }
+            Allowed::Everyone => true,
+        };
+        match asking.own_ip.as_ref().filter(|name| claim.ip.as_ref() == Some(name)) {
+            Some(name) if !allows => return Err(refusal(name, &not_allowed(pool))),
+            _ => allowed.extend(allows.then(|| pool.name.clone())),
+        }
     }
+    Ok(allowed)
+}
+
+pub(super) fn refusal(name: &IpId, why: &str) -> AcquireError {
+    AcquireError::Impossible(format!("cannot load {name}: {why}").into())
 }
 
 /// Why somebody may not load a file in `pool`.
@@ -73,24 +89,21 @@ pub(super) fn not_allowed(pool: &Pool) -> String {
              `devlease ip add`, or to set own_ip = true for the pool"
         ),
         _ => format!(
-            "pool \"{name}\" did not allow this holder's own files when it was asked for the card \
-             (own_ip_users and own_ip_groups). Ask the operator"
+            "pool \"{name}\" takes such files only from certain people, as of when the card is \
+             leased (own_ip_users and own_ip_groups). Ask the operator"
         ),
     }
 }
 
-/// Notes where a new lease may load, since its user's groups are known only now. A card that it gets
-/// with no IP is to be wiped of another user's design.
-pub(super) fn plan(lease: &mut Lease, devices: &mut [Reserved<'_>], ledger: &Ledger) {
+/// Notes in which of the `allowed` pools a new lease may load, since its user's groups are known only
+/// now. A card that it gets with no IP is to be wiped of another user's design.
+pub(super) fn plan(reservation: &mut Reservation<'_>, allowed: &[PoolName], ledger: &Ledger) {
+    let Reservation { lease, devices, .. } = reservation;
     if lease.owner.is_maintenance() {
         return;
     }
+    lease.loads_in = allowed.iter().filter(|pool| lease.uses(pool)).cloned().collect();
     for Reserved { pool, pick, device, ip, .. } in devices {
-        if !lease.loads_in.contains(&pool.name)
-            && allows(pool, &lease.account, lease.caller.as_ref())
-        {
-            lease.loads_in.push(pool.name.clone());
-        }
         let brought = ledger.card(&pool.name, &device.id).and_then(|card| card.brought.as_ref());
         pick.needs_clearing |= ip.is_none()
             && !pick.is_joined

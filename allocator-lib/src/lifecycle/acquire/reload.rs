@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::programming::{self, Failures, Work};
 use super::reservation::{Reservation, Reserved};
 use super::{joining, own_ip};
+use crate::host::clock::uptime;
 use crate::host::{Liveness, Progress};
 use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::setup::{Allocator, Setup};
@@ -64,7 +65,7 @@ impl Allocator {
 
 impl Load {
     fn refusal(&self, why: &str) -> AcquireError {
-        AcquireError::Impossible(format!("cannot load {}: {why}", self.ip).into())
+        own_ip::refusal(&self.ip, why)
     }
 }
 
@@ -162,11 +163,8 @@ fn begin(
 ) -> Result<File, AcquireError> {
     let (store, id) = (&reservation.setup.store, &reservation.lease.id);
     let mut transaction = store::lock(store)?;
-    let ledger = &transaction.state.ledger;
-    if ledger.lease(id).is_none_or(|it| it.state() != LeaseState::Active)
-        || ledger.with_joiners(id).any(|part| part.state() == LeaseState::Ending)
-    {
-        return Err(load.refusal("the lease is being ended, and no further load may begin"));
+    if let Some(why) = too_late(reservation, cards, &transaction.state.ledger) {
+        return Err(load.refusal(why));
     }
     let busy = || load.refusal("another load is under way in this lease. Try again after it");
     let lock = records::work_lock(store, id)?.ok_or_else(busy)?;
@@ -175,6 +173,29 @@ fn begin(
         (card.ip, card.sha256, card.digest) = (None, None, None)
     })?;
     Ok(lock)
+}
+
+/// Why no load may begin, if none may. A waiter's patience can end before a load does, and so can the
+/// next one's. So only one load of a lease can ever hold a signal up.
+fn too_late(
+    reservation: &Reservation<'_>,
+    cards: &[usize],
+    ledger: &Ledger,
+) -> Option<&'static str> {
+    let id = &reservation.lease.id;
+    let is_ending = ledger.with_joiners(id).any(|part| part.state() == LeaseState::Ending);
+    let limits = cards.iter().map(|at| reservation.devices[*at].pool.policy.program_timeout);
+    let over = uptime().saturating_add(limits.max().unwrap_or_default());
+    match ledger.lease(id).filter(|it| it.state() == LeaseState::Active && !is_ending) {
+        None => Some("the lease is being ended, or is not ready yet"),
+        Some(lease) if lease.ending.as_ref().is_some_and(|it| it.signal_at < over) => {
+            Some("somebody is waiting, and your time would be up before a load is sure to be over")
+        }
+        Some(lease) if lease.reported.has_delayed => {
+            Some("an earlier load has held up a waiter. Use `devlease extend`, or take a new lease")
+        }
+        Some(_) => None,
+    }
 }
 
 /// Returns the lease as it is afterwards.

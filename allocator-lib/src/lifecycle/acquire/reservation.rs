@@ -1,6 +1,5 @@
 //! A reservation: the devices of a plan, from when they are taken until they are ready.
 
-use super::own_ip;
 use crate::host::clock;
 use crate::lifecycle::facts::Facts;
 use crate::lifecycle::fence;
@@ -90,7 +89,6 @@ impl<'a> Reservation<'a> {
         (lease.account, lease.terms) = (waiter.account.clone(), waiter.terms.clone());
         (lease.terms.booking, lease.terms.time) = (plan.booking, plan.time);
         fence::plan(facts.setup, &mut lease, &facts.pools);
-        own_ip::plan(&mut lease, &mut devices, ledger);
         Self { setup: facts.setup, pools: facts.pools, lease, devices, is_pending, joined: None }
     }
 
