@@ -1,5 +1,6 @@
 //! Pools for the vendors that a host has and its configuration doesn't name.
 
+use allocator_lib::FenceMode;
 use allocator_lib::host::Sysroot;
 use devlease_vendors::Kind;
 
@@ -23,13 +24,19 @@ impl Config {
                 self.source.candidates.push(kind);
                 continue;
             };
-            let Some(name) = [detect.pool, kind.name].into_iter().find(|it| !self.has_pool(it))
-            else {
+            let is_first = !self.has_pool(detect.pool) && !kind.gives_way(&root);
+            let name = if is_first { detect.pool } else { kind.name };
+            if self.has_pool(name) {
                 continue;
-            };
+            }
             let name = name.parse().map_err(ConfigError::new)?;
             let mut pool = pool::build(name, &kind, &self.policy.sysroot, Vec::new())
                 .map_err(|error| error.at(format!("the detected vendor {}", kind.name)))?;
+            // Whoever uses such devices without a lease has not been told of this pool.
+            let closes_all = self.policy.fence.as_ref().is_some_and(|it| it.mode == FenceMode::All);
+            if closes_all && !pool.vendor.is_guarded() {
+                pool.policy.fence = Some(FenceMode::Leased);
+            }
             pool.origin = Self::DETECTED.to_owned();
             let text = format!("[pools.{}]\nvendor = {:?}", pool.name, kind.name);
             pool.definition = source::definition(&self.policy.sysroot, &text);

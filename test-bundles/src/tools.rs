@@ -67,6 +67,8 @@ pub fn tool(name: &str) -> Option<PathBuf> {
         "debian-tools",
         "debian-fpga",
         "debian-slurm",
+        "debian-sysfs",
+        "conda-rocm",
         "conda-apptainer",
         "conda-new",
         "conda-kubernetes",
@@ -127,7 +129,8 @@ pub(crate) fn program_folder() -> PathBuf {
     test.ancestors().nth(2).expect("a test in target/PROFILE/deps").into()
 }
 
-fn announce_skip(reason: &str) {
+/// Says aloud that a test is left out for want of what `scripts/setup` can't install.
+pub fn announce_skip(reason: &str) {
     let thread = std::thread::current();
     let test = thread.name().unwrap_or("a test");
     // The test runner would swallow `eprintln!`.

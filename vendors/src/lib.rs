@@ -7,6 +7,7 @@ mod gpu;
 mod kind;
 mod pci;
 pub mod plugin;
+mod sysfs;
 mod sysroot;
 mod udev;
 mod vfio;
@@ -17,6 +18,8 @@ pub use kind::{Detect, Kind};
 impl Kind {
     /// Every kind, in the order in which they are detected.
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        [gpu::KINDS, fpga::KINDS, generic::KINDS, vfio::KINDS, plugin::KINDS].into_iter().flatten()
+        [gpu::KINDS, fpga::KINDS, sysfs::KINDS, generic::KINDS, vfio::KINDS, plugin::KINDS]
+            .into_iter()
+            .flatten()
     }
 }

@@ -138,7 +138,11 @@ fn discover(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices,
         let inventory = vendor.discover(call)?;
         inventory.validate().map(|()| inventory)
     });
-    let mut found = describe(pool, inventory.map_err(VendorError::of(pool, "discovery"))?);
+    let mut inventory = inventory.map_err(VendorError::of(pool, "discovery"))?;
+    if !pool.vendor.is_guarded() {
+        leave_out_guarded(setup, &mut inventory);
+    }
+    let mut found = describe(pool, inventory);
     let owners = found
         .capabilities
         .follows_links
@@ -163,6 +167,17 @@ fn discover(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices,
     }
     drop(owners);
     Ok(PoolDevices { is_fresh: true, ..found })
+}
+
+/// Another way to a guarded pool's device would be a way around that pool's rules.
+fn leave_out_guarded(setup: &Setup, inventory: &mut Inventory) {
+    let guarded = setup.pools.iter().filter(|pool| pool.vendor.is_guarded());
+    let taken = guarded.filter_map(|pool| former(setup, pool)).flat_map(|pool| pool.numbers);
+    let taken: Vec<NodeNumber> = taken.flatten().collect();
+    let is_taken = |number: NodeNumber| taken.contains(&number);
+    inventory
+        .devices
+        .retain(|device| !device.nodes.iter().any(|it| NodeNumber::of(it).is_ok_and(is_taken)));
 }
 
 /// A node that has gone, or has come back, says that the devices have changed.

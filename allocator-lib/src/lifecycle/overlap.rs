@@ -10,7 +10,9 @@ use crate::vendor::{Pool, VendorError};
 /// Refuses a pool that has a device of another. A pool that was never discovered has no leases, and
 /// is compared with this one when it is.
 pub(super) fn check(setup: &Setup, pool: &Pool, ours: &PoolDevices) -> Result<(), VendorError> {
-    for other in setup.pools.iter().filter(|other| other.name != pool.name) {
+    // Discovery has taken a guarded pool's devices out of the others.
+    let alike = setup.pools.iter().filter(|it| it.vendor.is_guarded() == pool.vendor.is_guarded());
+    for other in alike.filter(|other| other.name != pool.name) {
         let former = discovery::former(setup, other);
         let Some(former) = former.filter(|theirs| common_device(ours, theirs).is_some()) else {
             continue;

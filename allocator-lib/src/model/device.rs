@@ -32,6 +32,9 @@ pub struct Device {
     /// Whether it is unhealthy only for being unplugged, so that a request can wait for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unplugged: bool,
+    /// Whether it serves the host too, so that the fence leaves its nodes open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_public: bool,
     /// Only a healthy device is leased.
     #[serde(default)]
     pub healthy: bool,
@@ -86,6 +89,7 @@ impl Device {
             names: BTreeMap::new(),
             connection: None,
             unplugged: false,
+            is_public: false,
             healthy: true,
             status: None,
             bus_id: None,

@@ -299,12 +299,14 @@ impl<'s, 'a> Planner<'s, 'a> {
         });
         let candidate = |(position, device)| {
             let state: &DeviceView<'_> = &view.devices[position];
+            let sharers = state.holders.iter().filter(|(_, leased)| leased.shared).count();
             Candidate {
                 device,
                 free: state.holders.is_empty()
                     && state.mark.is_none()
                     && view.pool.fault(position).is_none(),
-                sharers: state.holders.iter().filter(|(_, leased)| leased.shared).count(),
+                // A public device is never had whole, so nearness counts for more than gathering.
+                sharers: if view.pool.devices()[position].is_public { 0 } else { sharers },
                 demand: costs.as_ref().map_or(0.0, |costs| costs[position]),
             }
         };

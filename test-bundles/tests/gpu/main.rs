@@ -5,6 +5,8 @@
 
 mod amd;
 mod amd_inspection;
+mod amd_machine;
+mod amd_tools;
 mod cdi;
 mod machine;
 mod nvidia_containers;
@@ -18,6 +20,7 @@ mod nvidia_machine;
 mod nvidia_platforms;
 mod nvidia_toolkit;
 mod nvidia_variables;
+mod sysfs;
 mod sysfs_tree;
 mod udev;
 mod usage;

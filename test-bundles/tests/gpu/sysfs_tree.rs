@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
+use std::process::Command;
 
 use crate::machine::Machine;
 
@@ -31,7 +32,9 @@ impl Machine {
     pub(crate) fn pci_function(&self, path: &str, driver: &str, files: &[(&str, &str)]) -> String {
         let folder = format!("/sys/devices/{path}");
         self.sysfs_device(&folder, "bus/pci", files);
-        self.link_up(&format!("{folder}/driver"), &format!("/sys/bus/pci/drivers/{driver}"));
+        let driver = format!("/sys/bus/pci/drivers/{driver}");
+        self.link_up(&format!("{driver}/{}", name(path)), &folder);
+        self.link_up(&format!("{folder}/driver"), &driver);
         folder
     }
 
@@ -49,9 +52,27 @@ impl Machine {
             &format!("class/{class}"),
             &[("uevent", &uevent), ("dev", &dev)],
         );
-        self.link_up(&format!("{folder}/device"), parent);
+        if !parent.ends_with("/virtual") {
+            self.link_up(&format!("{folder}/device"), parent);
+        }
         self.link_up(&format!("/sys/dev/char/{dev}"), &folder);
         dev
+    }
+
+    /// Runs an unpacked `program` where the machine's sysfs is /sys, and `dev` is /dev. The variable
+    /// `THROUGH` can name a command that starts it.
+    pub(crate) fn real(&self, program: &Path, dev: &Path) -> Command {
+        let script = r#"
+            mkdir -p "$2/devices/system" "$3/shm" "$4" && mount --bind /sys/devices/system "$2/devices/system" &&
+            mount --rbind "$2" /sys && mount --bind "$3" /dev && mount --bind "$4" /run &&
+            program=$1 && shift 4 && exec $THROUGH "$program" "$@""#;
+        let libraries = format!("../root/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+        let libraries = program.parent().unwrap().join(libraries);
+        let mut command = self.host.command("unshare");
+        command.args(["--mount", "sh", "-c", script, "sh"]).arg(program);
+        command.arg(self.path("/sys")).arg(dev).arg(self.path("/run"));
+        command.env("LD_LIBRARY_PATH", format!("{0}:{0}/libibverbs", libraries.display()));
+        command
     }
 }
 

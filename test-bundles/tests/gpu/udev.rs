@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use test_bundles::{Run, Way, assert_mentions};
+use test_bundles::{Run, Way, assert_mentions, tool};
 
 use crate::machine::Machine;
 
@@ -75,10 +75,15 @@ fn board_keeps_its_id_and_its_names_when_it_is_plugged_in_elsewhere() {
 #[test]
 fn boards_without_a_serial_number_of_their_own_go_by_their_ports() {
     let machine = machine("[pools.port]\nvendor = 'static'\nudev = { ID_MODEL = 'dual*' }");
-    for (index, serial) in ["0001", "0001", "", "a,b", "../..", "1-1"].into_iter().enumerate() {
+    for (index, serial) in
+        ["0001", "0001", "", "a,b", "../..", "1-1", "1-8", ""].into_iter().enumerate()
+    {
         plug(&machine, &format!("1-{}", index + 1), serial, &[&format!("ttyUSB{index}")]);
     }
-    assert_eq!(machine.column("id"), json!(["1-1", "1-2", "1-3", "1-4", ".._..", "1-6"]));
+    assert_eq!(
+        machine.column("id"),
+        json!(["1-1", "1-2", "1-3", "1-4", ".._..", "1-6", "1-7", "1-8"])
+    );
 }
 
 #[test]
@@ -106,6 +111,35 @@ fn udevs_own_properties_match_and_its_links_arrive() {
     machine.link_up("/dev/serial/by-id/lost", "/dev/ttyUSB1");
     assert_eq!(machine.run(Way::Wrapper, "port=all", "ls /dev/serial/by-id"), "acme");
     assert_eq!(machine.variable_on_host("port", "DEVLEASE_NODES"), "/dev/serial/by-id/acme");
+}
+
+#[test]
+fn every_property_that_udevadm_shows_or_works_out_matches() {
+    let Some(udevadm) = tool("udevadm") else { return };
+    let machine = machine("");
+    let number = plug(&machine, "1-2.3", "A 1/x", &["ttyUSB0"]);
+    let ask = |args: &str| {
+        let mut command = machine.real(&udevadm, &machine.path("/dev"));
+        command.env("SYSTEMD_DEVICE_VERIFY_SYSFS", "0").args(args.split(' '));
+        command.arg("/sys/class/tty/ttyUSB0").ok()
+    };
+    let assert_match = |shown: &str, names: &str| {
+        let line = |name| shown.lines().find(|line| line.starts_with(&format!("{name}=")));
+        let lines =
+            names.split(' ').map(|name| line(name).unwrap_or_else(|| panic!("{name}: {shown}")));
+        let table: String = lines.map(|line| line.replacen('=', " = '", 1) + "'\n").collect();
+        machine.configure(&format!("[pools.port]\nvendor = 'static'\n[pools.port.udev]\n{table}"));
+        assert_eq!(machine.column("id"), json!(["A_1_x"]), "{table}");
+    };
+    assert_match(
+        &[ask("test-builtin usb_id"), ask("test-builtin path_id")].join("\n"),
+        "ID_BUS ID_VENDOR ID_VENDOR_ID ID_MODEL ID_MODEL_ID ID_REVISION ID_SERIAL ID_SERIAL_SHORT \
+         ID_USB_INTERFACE_NUM ID_USB_DRIVER ID_PATH",
+    );
+    let record = "S:serial/by-id/acme\nI:5\nE:BENCH=a=b c\nG:systemd\nQ:systemd\nV:1\n";
+    machine.write(&format!("/run/udev/data/c{number}"), record);
+    let names = "DEVNAME DEVPATH SUBSYSTEM MAJOR MINOR DEVLINKS TAGS BENCH";
+    assert_match(&ask("info --query=property"), names);
 }
 
 #[test]

@@ -31,6 +31,7 @@ const TABLES: &[Table] = &[
     ("### aws", "vendors/src/fpga/aws.rs", "Config"),
     ("### jtag", "vendors/src/fpga/jtag/config.rs", "Keys"),
     ("Each of `boards`:", "vendors/src/fpga/jtag/config.rs", "Board"),
+    ("### sysfs", "vendors/src/sysfs/table.rs", "Keys"),
     ("### vfio", "vendors/src/vfio/mod.rs", "Vfio"),
     ("### cdi", "vendors/src/cdi/pool.rs", "Keys"),
     ("### plugin", "vendors/src/plugin/mod.rs", "Keys"),
@@ -44,7 +45,7 @@ const TABLES: &[Table] = &[
 const WORDS: &str = "config/src/guards.rs";
 
 pub(crate) fn page(project: &Path) -> Result<String> {
-    for Kind { name, .. } in Kind::all() {
+    for Kind { name, .. } in Kind::all().filter(|kind| !kind.is_sysfs_table()) {
         let is_listed = TABLES.iter().any(|(heading, ..)| *heading == format!("### {name}"));
         ensure!(is_listed, "add the vendor {name} to TABLES in {}", file!());
     }

@@ -54,6 +54,10 @@ impl Folder {
         })
     }
 
+    pub(crate) fn pci_function(&self) -> Option<Self> {
+        self.buses().find(|(bus, _)| bus == "pci").map(|(_, function)| function)
+    }
+
     /// The nearest USB device, and not one of its interfaces, whose names have a colon.
     pub(crate) fn usb_device(&self) -> Option<Self> {
         self.buses().find(|(bus, it)| bus == "usb" && !it.name().contains(':')).map(|(_, it)| it)

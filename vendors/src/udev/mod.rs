@@ -13,7 +13,8 @@ use allocator_lib::{Device, DeviceId};
 use anyhow::Result;
 
 pub(crate) use self::folder::Folder;
-pub(crate) use self::rule::Rule;
+pub(crate) use self::properties::recorded;
+pub(crate) use self::rule::{Patterns, Rule};
 use crate::sysroot::{entries, sort_naturally};
 
 /// What is plugged in as one piece, with those of its nodes that match a rule.
@@ -53,7 +54,7 @@ pub(crate) fn find(root: &Sysroot, rule: &Rule) -> Vec<Hardware> {
             nodes: Vec::new(),
             serial_number,
             model: all.get("ID_MODEL").map(|model| model.replace('_', " ")),
-            bus_id: folder.buses().find(|(bus, _)| bus == "pci").map(|(_, it)| it.name()),
+            bus_id: folder.pci_function().map(|function| function.name()),
         };
         let (hardware, folders) = found.entry(whole).or_insert((hardware, Vec::new()));
         hardware.nodes.push(root.path(&all["DEVNAME"]));
@@ -71,9 +72,12 @@ impl Hardware {
         self
     }
 
-    /// Its serial number, unless another of `all` has that too, and else its place.
+    /// Its serial number, unless another of `all` could go by that too, and else its place.
     pub(crate) fn id(&self, all: &[Self]) -> Result<DeviceId> {
-        let same = all.iter().filter(|other| other.serial_number == self.serial_number);
+        let same = all.iter().filter(|other| {
+            other.serial_number == self.serial_number
+                || self.serial_number.as_ref() == Some(&other.place)
+        });
         let serial_number = self.serial_number.as_ref().filter(|_| same.count() == 1);
         Ok(serial_number.and_then(|it| it.parse().ok()).map_or_else(|| self.place.parse(), Ok)?)
     }

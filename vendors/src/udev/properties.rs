@@ -38,6 +38,13 @@ pub(super) fn read(root: &Sysroot, folder: &Folder) -> Option<Properties> {
     Some(all)
 }
 
+/// What udev has recorded under `name` of hardware that has no node, such as a PCI function.
+pub(crate) fn recorded(root: &Sysroot, folder: &Folder, name: &str) -> Option<String> {
+    let record = format!("/run/udev/data/+{}:{}", folder.linked("subsystem")?, folder.name());
+    let (record, start) = (read_attribute(root.path(record)).ok()?, format!("E:{name}="));
+    record.lines().find_map(|line| line.strip_prefix(&start)).map(String::from)
+}
+
 /// The links that udev has made to a node with these properties.
 pub(super) fn links(properties: &Properties) -> impl Iterator<Item = PathBuf> {
     properties.get("DEVLINKS").into_iter().flat_map(|it| it.split(' ')).map(PathBuf::from)

@@ -1,16 +1,44 @@
 //! A table of udev's properties, and the patterns that they must match.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 
 use super::properties::Properties;
 
-/// For each property, the patterns of which one must match.
+/// Patterns with `|` between them, as in udev's rules, but for any letter case.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Patterns(Vec<Pattern>);
+
+impl TryFrom<String> for Patterns {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let all = text.split('|').map(|it| Pattern::new(it.trim())).collect::<Result<_, _>>();
+        all.map(Self).map_err(|error| format!("{text:?} is not a pattern: {}", error.msg))
+    }
+}
+
+impl Patterns {
+    pub(crate) fn matches(&self, value: &str) -> bool {
+        let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
+        self.0.iter().any(|pattern| pattern.matches_with(value, options))
+    }
+}
+
+impl fmt::Display for Patterns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(Pattern::as_str)).join("|"))
+    }
+}
+
+/// For each property, its patterns.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Properties")]
-pub(crate) struct Rule(BTreeMap<String, Vec<Pattern>>);
+pub(crate) struct Rule(BTreeMap<String, Patterns>);
 
 impl TryFrom<Properties> for Rule {
     type Error = String;
@@ -25,9 +53,7 @@ impl TryFrom<Properties> for Rule {
             if name.is_empty() || name.contains(['{', '=', ' ']) {
                 return Err(format!("{name:?} is no property. {HELP}"));
             }
-            let patterns = value.split('|').map(|it| Pattern::new(it.trim()));
-            let patterns = patterns.collect::<Result<_, _>>();
-            Ok((name, patterns.map_err(|it| format!("{value:?} is not a pattern: {}", it.msg))?))
+            Ok((name, value.try_into()?))
         };
         table.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }
@@ -48,25 +74,21 @@ impl Rule {
             let text = pattern.as_str();
             (!text.contains(['*', '?', '[', '/'])).then(|| text.to_ascii_lowercase())
         };
-        self.0.get("SUBSYSTEM")?.iter().map(name).collect()
+        self.0.get("SUBSYSTEM")?.0.iter().map(name).collect()
     }
 
     /// As in udev's rules, a property that is missing is empty.
     pub(super) fn matches(&self, properties: &Properties) -> bool {
-        let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
         self.0.iter().all(|(name, patterns)| {
             let found = properties.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
-            let value = found.map_or("", |(_, value)| value);
-            patterns.iter().any(|pattern| pattern.matches_with(value, options))
+            patterns.matches(found.map_or("", |(_, value)| value))
         })
     }
 }
 
-impl std::fmt::Display for Rule {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let pairs = self.0.iter().map(|(name, patterns)| {
-            format!("{name}={}", Vec::from_iter(patterns.iter().map(Pattern::as_str)).join("|"))
-        });
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pairs = self.0.iter().map(|(name, patterns)| format!("{name}={patterns}"));
         f.write_str(&Vec::from_iter(pairs).join(" "))
     }
 }

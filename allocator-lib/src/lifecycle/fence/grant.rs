@@ -32,10 +32,11 @@ pub(crate) fn plan(setup: &Setup, lease: &mut Lease, pools: &[PoolDevices]) {
     });
 }
 
-/// The nodes of a pool that belong to one device alone.
+/// The nodes of a pool that belong to one device alone, unless that is public.
 pub(super) fn own_nodes(pool: &PoolDevices) -> BTreeSet<NodeNumber> {
     let owners = sole_owners(pool.numbers.iter().map(|numbers| numbers.iter().copied()));
-    owners.into_iter().filter_map(|(number, owner)| owner.map(|_| number)).collect()
+    let is_closed = |owner: &Option<usize>| owner.is_some_and(|at| !pool.devices()[at].is_public);
+    owners.into_iter().filter(|(_, owner)| is_closed(owner)).map(|(number, _)| number).collect()
 }
 
 /// For `lease` of a process on the host, which is to have the devices of `holding`: those of `pool` that

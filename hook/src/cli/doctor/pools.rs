@@ -43,6 +43,10 @@ fn vendor(allocator: &Allocator, pool: &Pool, status: &Status) -> Finding {
             "pool",
             format!("{subject}: {}", counted(inventory.devices.len(), "device")),
         ),
+        // Nobody has asked for this pool, so the host may well do without it.
+        _ if pool.origin == Config::DETECTED && !pool.vendor.is_guarded() => {
+            Finding::ok("pool", format!("{subject}: no device is in service"))
+        }
         _ => Finding::failure(
             "pool",
             format!("{subject} has no healthy device"),
