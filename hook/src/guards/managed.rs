@@ -24,10 +24,10 @@ pub(super) enum Effort {
     AskVendors,
 }
 
-/// The nodes of all pools, device by device, less those that Kubernetes has granted to `spec`.
+/// The nodes of all guarded pools, device by device, less those that Kubernetes has granted to `spec`.
 pub(super) fn nodes(allocator: &Allocator, spec: &Spec, effort: Effort) -> Vec<ManagedNode> {
     let mut nodes = Vec::new();
-    for pool in allocator.pools() {
+    for pool in allocator.pools().iter().filter(|pool| pool.vendor.is_guarded()) {
         let inventory = match effort {
             Effort::Recall => allocator.known_inventory(pool),
             Effort::AskVendors => inventory(allocator, pool),

@@ -1,7 +1,9 @@
 //! The guards: what every way in does about a container that reaches devices without a request.
 //! docs/reference/security.md has the rules.
 
+mod amd;
 mod claims;
+mod flag;
 mod gpus;
 mod managed;
 mod removals;
@@ -16,8 +18,7 @@ use allocator_lib::{
 use anyhow::{Result, bail};
 use devlease_config::{Config, NamedDevices, PartialConfig, Privileged};
 
-use self::gpus::Gpus;
-use self::managed::{Effort, ManagedNode};
+use self::managed::Effort;
 pub use self::removals::Hidden;
 use self::removals::Removals;
 use crate::oci::journal::Journal;
@@ -96,7 +97,7 @@ fn judge(
     config: &mut Config,
     request: &mut Request,
 ) -> Result<Verdict> {
-    let (reach, by_hook) = (Reach::of(spec), gpus::by_toolkit(spec, runtime)?);
+    let (reach, by_hook) = (Reach::of(spec), gpus::by_toolkit(spec, id, runtime)?);
     if reach.is_nothing() && by_hook.is_none() {
         return Ok(Verdict::default());
     }
@@ -109,14 +110,14 @@ fn judge(
         config.allocator()?.await_drivers(&any_gpu);
         config.detect_pools()?;
     }
-    if config.pools.is_empty() {
+    if !config.pools.iter().any(|pool| pool.vendor.is_guarded()) {
         return Ok(Verdict::default());
     }
     let allocator = crate::oci::allocator(config)?;
     let mut case =
         Case { stage, spec, id, config, allocator, request, verdict: Verdict::default() };
     match reach {
-        Reach::Nodes(patterns) => case.judge_nodes(&patterns)?,
+        Reach::Nodes(patterns) => case.judge_nodes(&patterns, by_hook.is_some())?,
         Reach::Everything if config.guards.privileged == Privileged::Log => {
             case.log("privileged", "it can open every device that the fence doesn't close");
             return Ok(case.verdict);
@@ -127,7 +128,7 @@ fn judge(
                 managed::nodes(&case.allocator, spec, Effort::AskVendors);
         }
     }
-    by_hook.map_or(Ok(()), |gpus| case.judge_hook(gpus))?;
+    by_hook.map_or(Ok(()), |gpus| case.judge_hook(&gpus))?;
     let inventory = |pool: &_| case.allocator.known_inventory(case.allocator.pool(pool)?);
     claims::add(case.request, &case.verdict.named, inventory);
     Ok(case.verdict)
@@ -144,7 +145,7 @@ fn judge_by_store(way: Way<'_>, spec: &Spec, id: &str, broken: anyhow::Error) ->
             "the container names {device}, which is held by {holder}, and the config is broken"
         )));
     }
-    if !reach.is_nothing() || !matches!(gpus::by_toolkit(spec, way.runtime), Ok(None)) {
+    if !reach.is_nothing() || !matches!(gpus::by_toolkit(spec, id, way.runtime), Ok(None)) {
         log::warn!("{} starts with devices that may be leased: {broken:#}", who(spec, id));
     }
     Ok(())
@@ -176,8 +177,8 @@ impl Verdict {
     /// Whether `lease`, which precreate has written into `spec`, leaves the guards nothing to add.
     pub fn is_met_by(&self, spec: &Spec, lease: &Lease, runtime: &Path) -> bool {
         self.named.iter().all(|device| lease.holds(&device.pool, &device.id))
-            && (!self.removals.nvidia_hook
-                || matches!(gpus::by_toolkit(spec, Some(runtime)), Ok(None)))
+            && (self.removals.toolkit.is_none()
+                || matches!(gpus::by_toolkit(spec, &lease.owner.id, Some(runtime)), Ok(None)))
     }
 
     /// Whether the spec must be changed, even if the container gets no lease.
@@ -236,12 +237,13 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn judge_nodes(&mut self, patterns: &[Pattern]) -> Result<()> {
+    fn judge_nodes(&mut self, patterns: &[Pattern], has_hook: bool) -> Result<()> {
         let guards = &self.config.guards;
-        let may_count = self.stage == Stage::Spec
-            && gpus::has_cdi_edits(self.spec)
-            && gpus::is_count(self.spec, self.id, guards);
-        if patterns.is_empty() || (guards.named_devices == NamedDevices::Allow && !may_count) {
+        if patterns.is_empty() {
+            return Ok(());
+        }
+        let may_count = self.may_be_counted(has_hook);
+        if guards.named_devices == NamedDevices::Allow && !may_count {
             return Ok(());
         }
         let is_everyday = patterns.iter().all(Pattern::is_everyday);
@@ -255,58 +257,6 @@ impl Case<'_> {
         devices.dedup();
         if self.rule_on(devices)? {
             self.verdict.patterns = patterns.into();
-        }
-        Ok(())
-    }
-
-    /// Where `--gpus N` arrives as the CDI edits of the first N cards, asks for any N instead.
-    fn count_cdi_cards(&mut self, nodes: &mut Vec<ManagedNode>) {
-        let name = &self.config.guards.gpus_pool;
-        let Some(pool) = self.allocator.pool(name) else { return };
-        let Some(inventory) = managed::inventory(&self.allocator, pool) else { return };
-        let is_named = |card: &&allocator_lib::Device| {
-            nodes.iter().any(|node| node.device.pool == *name && node.device.id == card.id)
-        };
-        let cards: Vec<_> = inventory.devices.iter().filter(is_named).collect();
-        let has_index =
-            |index: usize| cards.iter().any(|it| it.aliases.contains(&index.to_string()));
-        if !cards.is_empty() && (0..cards.len()).all(has_index) {
-            let numbers = cards.iter().flat_map(|card| gpus::numbers_of(card, pool));
-            self.verdict.removals.nodes.extend(numbers);
-            claims::ask_for(self.request, name, Count::Exactly(cards.len()));
-            nodes.retain(|node| node.device.pool != *name);
-        }
-    }
-
-    fn judge_hook(&mut self, gpus: Gpus) -> Result<()> {
-        let guards = &self.config.guards;
-        let Some(pool) = self.allocator.pool(&guards.gpus_pool) else { return Ok(()) };
-        let is_count = gpus::is_count(self.spec, self.id, guards);
-        let has_claim = self.request.claims.iter().any(|claim| claim.pool == pool.name);
-        let count = match gpus.as_count() {
-            // `all` may be no more than what every CUDA image says.
-            Some(Count::All) if has_claim || guards.named_devices == NamedDevices::Lease => {
-                Some(Count::All)
-            }
-            count => count.filter(|_| is_count),
-        };
-        if let Some(count) = count.filter(|_| self.stage == Stage::Spec) {
-            claims::ask_for(self.request, &pool.name, count);
-            self.verdict.removals.nvidia_hook = true;
-        } else if guards.named_devices != NamedDevices::Allow {
-            match managed::inventory(&self.allocator, pool) {
-                Some(inventory) => {
-                    let devices = gpus.devices(&pool.name, &inventory)?;
-                    self.verdict.removals.nvidia_hook = self.rule_on(devices)?;
-                }
-                None if guards.named_devices == NamedDevices::Log => {
-                    self.log("unleased", "it names GPUs, and their pool can't be listed");
-                }
-                None => bail!(
-                    "the container names GPUs, and pool \"{}\" can't be listed. Run `devlease doctor`",
-                    pool.name
-                ),
-            }
         }
         Ok(())
     }

@@ -18,8 +18,8 @@ use crate::oci::spec::{bind_source, has_option, items, value_of};
 
 #[derive(Debug, Default)]
 pub(super) struct Removals {
-    /// Whether NVIDIA's hook goes, since the lease takes its place.
-    pub(super) nvidia_hook: bool,
+    /// The variable of a maker's hook or runtime, whose place the lease takes.
+    pub(super) toolkit: Option<&'static str>,
     /// Nodes that go, with their rules.
     pub(super) nodes: BTreeSet<NodeNumber>,
     /// Nodes that a privileged container is kept from, unless it is granted them.
@@ -36,7 +36,7 @@ pub struct Hidden {
 
 impl Removals {
     pub(super) fn is_empty(&self) -> bool {
-        !self.nvidia_hook && self.nodes.is_empty() && self.hidden.is_empty()
+        self.toolkit.is_none() && self.nodes.is_empty() && self.hidden.is_empty()
     }
 
     /// What stays hidden from the container of `spec` once it has `grant`.
@@ -56,13 +56,13 @@ impl Removals {
         if self.is_empty() {
             return Ok(());
         }
-        if self.nvidia_hook {
+        if let Some(variable) = self.toolkit {
             for stage in gpus::STAGES {
                 journal.remove(stage, gpus::is_nvidia_hook);
             }
             // Without it, a toolkit further down would give an old image every card.
-            journal.remove("/process/env", |entry| value_of(entry, gpus::VARIABLE).is_some());
-            journal.push("/process/env", format!("{}=void", gpus::VARIABLE))?;
+            journal.remove("/process/env", |entry| value_of(entry, variable).is_some());
+            journal.push("/process/env", format!("{variable}=void"))?;
         }
 
         let hidden = self.hidden(journal.json(), grant);

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use allocator_lib::Count;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -171,14 +172,24 @@ impl Record {
         self.host_config().is_ok_and(|config| config.runtime == name)
     }
 
-    /// Whether it asks for a number of GPUs, or for all, and names none.
-    pub fn counts_gpus(&self) -> bool {
-        let requests = self.host_config().unwrap_or_default().device_requests.unwrap_or_default();
+    /// How many GPUs it asks for, if it names none.
+    pub fn gpu_count(&self) -> Option<Count> {
+        let requests = self.host_config().ok()?.device_requests?;
         let names_gpus = |request: &DeviceRequest| {
-            let is_gpu = |id: &String| request.driver != "cdi" || id.starts_with("nvidia.com/");
-            request.ids.iter().flatten().any(is_gpu)
+            let is_gpu = |id: &String| id.starts_with("nvidia.com/") || id.starts_with("amd.com/");
+            request.ids.iter().flatten().any(|id| request.driver != "cdi" || is_gpu(id))
         };
-        requests.iter().any(|request| request.count != 0) && !requests.iter().any(names_gpus)
+        let counts = requests.iter().filter(|request| request.count != 0);
+        // Each count stands for the first cards, and -1 for all.
+        let most = counts.map(|request| usize::try_from(request.count).unwrap_or(usize::MAX)).max();
+        let most = most.filter(|_| !requests.iter().any(names_gpus))?;
+        Some(if most == usize::MAX { Count::All } else { Count::Exactly(most) })
+    }
+
+    /// Whether it was given `--gpus`, in any form.
+    pub fn has_gpus_flag(&self) -> bool {
+        let requests = self.host_config().unwrap_or_default().device_requests;
+        requests.iter().flatten().any(|request| request.driver != "cdi")
     }
 
     fn host_config(&self) -> io::Result<HostConfig> {

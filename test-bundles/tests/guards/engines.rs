@@ -4,7 +4,10 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
-use test_bundles::{Docker, Generation, Host, IDLE, IMAGE, Podman, Run, assert_mentions, program};
+use test_bundles::{
+    Containerd, Docker, Generation, Host, IDLE, IMAGE, Podman, Run, announce_skip, assert_mentions,
+    program,
+};
 
 use crate::gpus::{CARDS, COUNT, hook_log, machine, nvidia_hook};
 use crate::machine::Machine;
@@ -30,7 +33,7 @@ fn new_dockers_flags_its_cdi_names_and_composes_reservations_are_guarded() {
     }
     let machine = machine("");
     nvidia_hook(&machine);
-    write_toolkit_spec(&machine);
+    write_toolkit_spec(&machine, "../outside-path/nvidia-cdi-hook");
     let docker = Docker::with_wrapper(&machine.host, Generation::New);
     gpus_flag(&machine, &docker);
 
@@ -43,6 +46,49 @@ fn new_dockers_flags_its_cdi_names_and_composes_reservations_are_guarded() {
     let run = |flag: &str, script: &str| docker.run(&["--rm", "--runtime=devlease", flag], script);
     device_flag(&machine.host, run);
     privileged_flag(&machine.host, run);
+}
+
+#[test]
+fn ctrs_gpus_flag_names_a_card() {
+    let machine = machine("");
+    let host = &machine.host;
+    // ctr only looks for it. Were its hook left in, the start would fail.
+    host.script("nvidia-container-cli", "exit 1");
+    let mut containerd = Containerd::new(host, Generation::Old);
+    containerd.start();
+    let wrapper = format!("--runc-binary={}", program("devlease-runtime").display());
+    let run = |gpus| containerd.run(&["--rm", &wrapper, gpus], &host.id("job"), CARDS);
+    assert_eq!(run("--gpus=1").ok(), "nvidia0");
+    let _holder = host.wrapper().create(&host.idle_bundle().request("gpu,id=1"));
+    assert_mentions(&run("--gpus=1").fails(), &["held by"]);
+}
+
+/// From 29.2 on, Docker looks for the toolkit's CDI hook as it starts, and then prefers CDI.
+#[test]
+fn newest_docker_counts_by_cdi() {
+    let machine = machine("");
+    write_toolkit_spec(&machine, "nvidia-cdi-hook");
+    let Some(docker) = docker_since(&machine.host, [29, 2]) else { return };
+    let run =
+        |options: &[&str], script| docker.run(&[&["--runtime=devlease"], options].concat(), script);
+    assert_eq!(run(&["--rm", "--gpus=all"], CARDS).ok(), "nvidia0 nvidia1 nvidia2");
+    run(&["--detach", "--gpus=1"], IDLE).ok();
+    assert_eq!(run(&["--rm", "--gpus=2"], CARDS).ok(), "nvidia0 nvidia1");
+    assert_eq!(run(&["--rm", "--gpus=device=2"], CARDS).ok(), "nvidia1");
+    assert_eq!(run(&["--rm", "--gpus=all", "--env=DEVLEASE_REQUEST=gpu"], CARDS).ok(), "nvidia0");
+    assert_mentions(&run(&["--rm", "--gpus=device=0"], CARDS).fails(), &["held by"]);
+}
+
+/// A started Docker of this version or a later one, or else `None`, aloud.
+pub(crate) fn docker_since(host: &Host, wanted: [u32; 2]) -> Option<Docker<'_>> {
+    let dockerd = Generation::New.is_installed().then(|| Generation::New.tool("dockerd"))?;
+    let text = Command::new(dockerd).arg("--version").ok();
+    let version: Vec<u32> = text.split([' ', '.']).filter_map(|it| it.parse().ok()).collect();
+    if version[..2] < wanted[..] {
+        announce_skip(&format!("{text} doesn't send --gpus by CDI: set DEVLEASE_ENGINES"));
+        return None;
+    }
+    Some(Docker::with_wrapper(host, Generation::New))
 }
 
 #[test]
@@ -91,16 +137,19 @@ fn privileged_flag(host: &Host, run: impl Fn(&str, &str) -> Command) {
 }
 
 /// A spec in the shape that `nvidia-ctk cdi generate` gives it.
-fn write_toolkit_spec(machine: &Machine) {
+fn write_toolkit_spec(machine: &Machine, hook: &str) {
     let host = &machine.host;
     let nodes =
         |name: &str| json!([{ "path": Path::new("/").join(name), "hostPath": host.node(name) }]);
-    let hook =
-        json!({ "hookName": "createContainer", "path": host.hook_script("nvidia-cdi-hook", "") });
+    let hook = json!({ "hookName": "createContainer", "path": host.hook_script(hook, "") });
+    let card = |name, minors: &[u8]| {
+        let all = minors.iter().map(|minor| nodes(&format!("dev/nvidia{minor}"))[0].clone());
+        json!({ "name": name, "containerEdits": { "deviceNodes": Vec::from_iter(all) } })
+    };
     let spec = json!({
         "cdiVersion": "0.5.0",
         "kind": "nvidia.com/gpu",
-        "devices": [{ "name": "0", "containerEdits": { "deviceNodes": nodes("dev/nvidia2") } }],
+        "devices": [card("0", &[2]), card("1", &[0]), card("2", &[1]), card("all", &[2, 0, 1])],
         "containerEdits": { "deviceNodes": nodes("dev/nvidiactl"), "hooks": [hook] },
     });
     host.write(host.inside("/etc/cdi/nvidia.json"), spec.to_string());

@@ -8,7 +8,7 @@ use test_bundles::{Bundle, IDLE, assert_mentions};
 
 use crate::machine::Machine;
 use crate::nvidia_machine::{bus_id, uuid};
-use crate::{with_device, words};
+use crate::{DEVICES, with_device, words};
 
 pub(crate) const COUNT: &str = r#"gpus_flag = "count""#;
 
@@ -69,7 +69,7 @@ fn named_cards_are_leased_in_place_of_the_hook() {
 fn hook_stays_where_it_hands_out_no_managed_card() {
     let machine = machine("");
     nvidia_hook(&machine);
-    let lists = ["void", "none", "", "7"];
+    let lists = ["void", "none", "", "7", "0,none", "none,all", "1,void"];
     for list in lists {
         assert_eq!(cards_for(&machine, list), "nvidia[0-9]");
     }
@@ -89,6 +89,24 @@ fn spelling_that_might_mean_a_managed_card_is_refused() {
             &[cause],
         );
     }
+}
+
+#[test]
+fn card_in_mig_mode_is_refused_with_its_instances() {
+    let machine = Machine::new().with_cards(&[0, 1]);
+    machine.divide_first_card(&[1, 2]);
+    nvidia_hook(&machine);
+    let wrapper = machine.host.wrapper();
+    for list in ["0", &uuid(0), "0,1"] {
+        assert_mentions(
+            &wrapper.refusal(&with_gpus(&machine, list, IDLE)),
+            &["divided", "MIG-1, MIG-2"],
+        );
+    }
+    assert_mentions(&wrapper.run(&with_gpus(&machine, "0:1", DEVICES)).ok(), &["gpu:MIG-"]);
+    machine.configure(r#"named_devices = "log""#);
+    wrapper.run(&with_gpus(&machine, "0", "true")).ok();
+    assert_eq!(hook_log(&machine), ["0"]);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! The ways around the ledger, hostile input, and rootless Podman: see docs/reference/security.md.
 
+mod amd;
+#[path = "../gpu/amd_machine.rs"]
+mod amd_machine;
 mod engines;
 mod gpus;
 mod hooks;
