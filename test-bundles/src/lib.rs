@@ -41,5 +41,7 @@ pub use host::Host;
 pub use people::{PROGRAMS, Person, SOCKET};
 pub use process::{Job, Outcome, Run, assert_mentions, wait_until};
 pub use runtime::{Cgroups, Runtime};
-pub use tools::{Generation, announce_skip, corpus, from_source, last_release, program, skip, tool};
+pub use tools::{
+    Generation, announce_skip, corpus, from_source, last_release, program, skip, tool,
+};
 pub use way::Way;
