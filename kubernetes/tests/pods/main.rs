@@ -3,6 +3,7 @@
 mod claims;
 mod cluster;
 mod ledger;
+mod nvidia;
 mod recovery;
 mod slices;
 mod workload;

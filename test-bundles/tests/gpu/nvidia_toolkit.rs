@@ -81,7 +81,7 @@ fn every_node_file_and_link_of_the_toolkits_is_given_too() {
     let machine = with_nvml();
     let given = compare(&machine, &generate(&machine, &toolkit, &[]), |_| ());
     for part in
-        ["by-path", "nvidia-drm_gbm.so", "10-container.conf", "cached libvdpau", "loaded host"]
+        ["renderD128", "nvidia-drm_gbm.so", "10-container.conf", "cached libvdpau", "loaded host"]
     {
         assert!(given.iter().any(|line| line.contains(part)), "no {part} in {given:#?}");
     }

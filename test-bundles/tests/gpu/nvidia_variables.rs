@@ -3,6 +3,7 @@
 use test_bundles::{Outcome, Runtime, Way, assert_mentions};
 
 use crate::machine::{Machine, corpus_text};
+use crate::nvidia_files::multiarch;
 use crate::nvidia_machine::VERSION;
 
 /// What the image of CUDA 13.2 requires: that version, or a data centre card on one of four drivers.
@@ -115,6 +116,23 @@ fn capabilities_choose_the_parts_of_the_driver() {
     assert_mentions(&with("compute,vidoe").fails(), &["CAPABILITIES", "\"vidoe\"", "video"]);
     machine.configure("[pools.gpu]\nvendor = 'nvidia'\ncapabilities = 'video'");
     assert_eq!(with("utility").ok().trim(), "compute utility video");
+}
+
+#[test]
+fn graphics_gets_its_loaders_files_its_links_and_a_profile_of_its_own_card() {
+    let machine = Machine::new().with_cards(&[2, 0]).with_driver();
+    let script = format!(
+        "cd {}; for file in gbm/nvidia-drm_gbm.so libGLX_indirect.so.0 vdpau/libvdpau_nvidia.so.1 \
+            libnvidia-egl-wayland.so.1 /usr/share/egl/*/15_nvidia_gbm.json /etc/vulkan/*/nvidia_layers.json \
+            /etc/vulkan/icd.d/nvidia_icd.*.json /usr/lib/xorg/modules/extensions/libglxserver_nvidia.so
+        do test -s $file || echo no $file; done
+        echo $(probe /dev/dri/by-path/*); grep -o '0x[0-9a-f]*' /etc/nvidia/*/10-container.conf",
+        multiarch()
+    );
+    for way in Way::BOTH {
+        assert_eq!(machine.run(way, "gpu,id=0", &script), "allowed allowed\n0x4");
+    }
+    assert_mentions(&machine.run(Way::Wrapper, "gpu,id=1", &script), &["missing\n0x1"]);
 }
 
 #[test]
