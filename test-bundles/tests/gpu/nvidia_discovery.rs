@@ -52,7 +52,7 @@ fn a_driver_upgrade_renews_the_libraries() {
     for version in ["570.1", "580.2.3"] {
         machine.load_module(version);
         let mount =
-            machine.run(Way::Wrapper, "gpu", "grep /usr/lib/libcuda.so.1 /proc/self/mountinfo");
+            machine.run(Way::Wrapper, "gpu", "grep lib64/libcuda.so.1 /proc/self/mountinfo");
         assert_mentions(&mount, &[&format!("libcuda.so.{version} ")]);
     }
 }

@@ -197,6 +197,9 @@ fn forward_compatibility_libraries_are_used_when_they_are_newer_and_fit_the_host
     ] {
         check(&machine, Way::Wrapper, version, libcuda, whose);
     }
+    let ngc = machine.host.bundle("whose libcuda.so.1").request("gpu");
+    Image::of(&ngc).add_compat("compat/lib.real", "590.44.01", &plain);
+    assert_eq!(machine.host.wrapper().run(&ngc).ok(), "compat");
     let desktop = self::machine(Runtime::default());
     desktop.describe_cards("13.0", "GeForce", "8.9");
     check(&desktop, Way::Wrapper, "590.44.01", &plain, "host");

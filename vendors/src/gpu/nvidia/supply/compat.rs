@@ -45,6 +45,10 @@ impl Compat {
     ) -> BTreeMap<String, PathBuf> {
         let folder = if self == Self::Orin { "compat_orin" } else { "compat" };
         let folder = Path::new("/usr/local/cuda").join(folder);
+        // NGC's images keep them one level down, and rely on a place in `LD_LIBRARY_PATH` that the
+        // host's libraries now come ahead of.
+        let below = Some(folder.join("lib.real")).filter(|below| !image.list(below).is_empty());
+        let folder = below.unwrap_or(folder);
         let mut names = image.list(&folder);
         names.retain(|name| name.starts_with("lib") && name.contains(".so"));
         let mut libraries = BTreeMap::new();
