@@ -27,6 +27,8 @@ optional_keys! {
     ip_dirs: Vec<Absolute>,
     /// The largest IP file. Default: `"4Gi"`.
     max_ip_size: Size,
+    /// Files of cosign's public keys. With any, only IP that one of them has signed is loaded.
+    ip_signers: Vec<Absolute>,
     /// Give each vendor that is found, and that no pool names, a pool. The first fills `gpu` or
     /// `fpga`, and others take their own names. Defining `gpu` or `fpga` turns off detection of
     /// that kind. Default: `true`.
@@ -120,6 +122,7 @@ impl From<Keys> for Config {
             },
             state_dir,
             max_ip_size: keys.max_ip_size.map_or(MAX_IP_SIZE, |size| size.0),
+            ip_signers: keys.ip_signers.into_iter().flatten().map(|file| file.0).collect(),
             ip: Vec::new(),
             syslog_socket: keys.syslog_socket.map_or_else(|| "/dev/log".into(), |path| path.0),
             socket,

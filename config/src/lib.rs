@@ -47,6 +47,8 @@ pub struct Config {
     pub ip_dirs: Vec<PathBuf>,
     /// The largest IP file, in bytes.
     pub max_ip_size: u64,
+    /// The public keys of which one must have signed an IP, if there are any.
+    pub ip_signers: Vec<PathBuf>,
     /// The IP that is downloaded.
     pub ip: Vec<Source>,
     /// Where syslog listens.
@@ -108,6 +110,7 @@ impl Config {
     /// The operator's IP.
     pub fn catalogue(&self) -> FileCatalogue {
         FileCatalogue::new(&self.state_dir, self.ip_dirs.clone(), self.ip.clone(), self.max_ip_size)
+            .signed_by(self.ip_signers.clone())
     }
 
     /// An allocator of these pools, with these rules and this IP.

@@ -1,25 +1,41 @@
 //! The operator's IP: the files in `ip_dirs`, and the sources that the configuration declares.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use allocator_lib::{Catalogue, Ip, IpId, PoolName, nearest, printable};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::download::Download;
+use super::artifact::Fallback;
+use super::copies::Copies;
+use super::download::RemoteBuild;
 use super::folder::{self, Candidate, Entry};
 use super::index::{Depth, Index};
+use super::remote::{Remote, undownloaded};
+use super::signature::{self, Signers};
 use super::stream::{Progress, SILENT};
-use super::{Source, header, lock};
+use super::{Source, header};
 
-/// Finds IP in folders and at URLs.
+/// Finds IP in folders, at URLs and in registries. It looks each tag up once in its life, and the
+/// copies that it makes stay on disk for as long.
 #[derive(Debug, Clone)]
 pub struct FileCatalogue {
     pub(super) dirs: Vec<PathBuf>,
-    pub(super) sources: Vec<Source>,
+    pub(super) remote: Remote,
     pub(super) cache: PathBuf,
     pub(super) index: Index,
+    pub(super) signers: Signers,
+    in_use: Arc<Mutex<BTreeMap<PathBuf, File>>>,
+}
+
+/// What builds are wanted for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Load,
+    /// Nothing is downloaded or copied.
+    Preview,
 }
 
 impl FileCatalogue {
@@ -27,12 +43,19 @@ impl FileCatalogue {
     /// `max_size` bytes. It touches no file until it is asked something.
     pub fn new(state_dir: &Path, dirs: Vec<PathBuf>, sources: Vec<Source>, max_size: u64) -> Self {
         let cache = state_dir.join("ip-cache");
-        Self { dirs, sources, index: Index { dir: cache.join("hashes"), max_size }, cache }
+        let index = Index { dir: cache.join("hashes"), max_size };
+        let remote = Remote::new(sources, cache.clone(), index.clone());
+        Self { dirs, remote, cache, index, signers: Signers::default(), in_use: Arc::default() }
+    }
+
+    /// With any `keys`, which are files, it finds only what one of them has signed.
+    pub fn signed_by(self, keys: Vec<PathBuf>) -> Self {
+        Self { signers: Signers(keys), ..self }
     }
 
     /// The name of every IP, sorted. No file is opened or downloaded for it.
     pub fn names(&self) -> Result<Vec<IpId>> {
-        let mut names: BTreeSet<IpId> = self.sources.iter().map(|s| s.name().clone()).collect();
+        let mut names: BTreeSet<IpId> = self.remote.names().into_iter().collect();
         for dir in &self.dirs {
             names.extend(folder::names(&folder::list(dir)?));
         }
@@ -46,7 +69,7 @@ impl FileCatalogue {
         let list = |dir: &Path| {
             folder::list(dir).inspect_err(|error| log::warn!("{error:#}")).unwrap_or_default()
         };
-        let sources = self.sources.iter().filter(|source| is_taken(&source.format));
+        let sources = self.remote.sources.iter().filter(|it| self.remote.may_have(it, formats));
         let mut names: BTreeSet<IpId> = sources.map(|source| source.name().clone()).collect();
         for dir in &self.dirs {
             let is_build = |entry: &Entry| !entry.is_dir && is_taken(&entry.format());
@@ -58,14 +81,6 @@ impl FileCatalogue {
             names.extend(folder::names(&entries));
         }
         names.into_iter().collect()
-    }
-
-    pub(super) fn sources_of(&self, id: &IpId) -> impl Iterator<Item = &Source> {
-        self.sources.iter().filter(move |source| source.name() == id)
-    }
-
-    pub(super) fn download_path(&self, source: &Source) -> PathBuf {
-        self.cache.join("downloads").join(source.file_name())
     }
 
     pub(super) fn examine(
@@ -82,42 +97,51 @@ impl FileCatalogue {
         Ok(ip)
     }
 
-    /// Whether the cache has `source`'s file, undamaged.
-    pub(super) fn is_downloaded(&self, source: &Source) -> bool {
-        self.cached(source, Depth::HashOnly).is_ok()
-    }
-
-    /// The cached file of `source`, if it has the configured hash.
-    fn cached(&self, source: &Source, depth: Depth) -> Result<Ip> {
-        let ip = self.index.examine(source.name(), &self.download_path(source), depth, SILENT)?;
-        source.verify(&ip.sha256).map(|()| ip)
-    }
-
-    /// Downloads `source` unless it is cached. Of many that ask at once, one downloads.
-    pub(super) fn obtain(
-        &self,
-        source: &Source,
-        depth: Depth,
-        progress: Progress<'_>,
-    ) -> Result<Ip> {
-        let target = &self.download_path(source);
-        if !self.is_downloaded(source) {
-            let deadline = Instant::now() + source.keys.timeout.0;
-            let _turn = lock::acquire(&target.with_extension("lock"), deadline)?;
-            if !self.is_downloaded(source) {
-                let max_size = self.index.max_size;
-                Download { source, target, max_size, deadline, progress }.run()?;
-            }
+    /// Refuses a file that lacks the signature that it needs.
+    pub(super) fn check_signed(&self, ip: &Ip) -> Result<()> {
+        if !self.signers.are_set() {
+            return Ok(());
         }
-        self.cached(source, depth)
+        self.signers.check(&ip.sha256, &signature::beside(&ip.path))?;
+        let Some(overlay) = ip.details.get(header::OVERLAY).map(Path::new) else { return Ok(()) };
+        let sha256 = self.index.sha256(overlay);
+        let checked = sha256.and_then(|it| self.signers.check(&it, &signature::beside(overlay)));
+        checked.with_context(|| format!("its overlay {}", overlay.display()))
     }
 
-    /// `source`'s build as the configuration describes it.
-    pub(super) fn undownloaded(&self, source: &Source) -> Ip {
-        let (path, sha256) = (self.download_path(source), source.keys.sha256.clone());
-        let mut ip = Ip::new(source.name().clone(), path, sha256);
-        ip.needs_download = true;
-        ip
+    pub(super) fn copies(&self) -> Copies {
+        Copies { dir: self.cache.join("shipped"), max_size: self.index.max_size }
+    }
+
+    /// A signed file is loaded from a copy, or whoever can write to its folder could swap it after
+    /// the check.
+    fn signed_copy(&self, path: &Path, format: &str) -> Result<PathBuf> {
+        let copy = self.copies().obtain(&self.index.open(path)?.0, format)?;
+        self.signers.check(&copy.sha256, &signature::beside(path))?;
+        let mut in_use = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
+        in_use.insert(copy.path.clone(), copy.file);
+        Ok(copy.path)
+    }
+
+    fn local(&self, id: &IpId, file: &Candidate, depth: Depth, purpose: Purpose) -> Result<Ip> {
+        let ip = self.examine(id, file, depth, SILENT)?;
+        self.check_signed(&ip)?;
+        if !self.signers.are_set() || purpose == Purpose::Preview {
+            return Ok(ip);
+        }
+        let mut copy = Ip::new(id.clone(), self.signed_copy(&file.path, &file.format)?, ip.sha256);
+        ensure!(
+            copy.path.file_stem().is_some_and(|name| *name == *copy.sha256),
+            "it changed while it was read: try again once it is complete"
+        );
+        if depth == Depth::Header {
+            header::read(&File::open(&copy.path)?, &mut copy)?;
+        }
+        if let Some(overlay) = &file.overlay {
+            let overlay = self.signed_copy(overlay, folder::OVERLAY).context("its overlay")?;
+            copy.details.insert(header::OVERLAY.to_owned(), overlay.display().to_string());
+        }
+        Ok(copy)
     }
 
     /// As [`Catalogue::find`], but a name that the operator doesn't use gives `None`.
@@ -127,15 +151,15 @@ impl FileCatalogue {
         pool: &PoolName,
         formats: &[&str],
     ) -> Result<Option<Vec<Ip>>> {
-        self.search_with(id, pool, formats, |source, depth| self.obtain(source, depth, SILENT))
+        self.search_for(Purpose::Load, id, pool, formats)
     }
 
-    fn search_with(
+    fn search_for(
         &self,
+        purpose: Purpose,
         id: &IpId,
         pool: &PoolName,
         formats: &[&str],
-        obtain: impl Fn(&Source, Depth) -> Result<Ip>,
     ) -> Result<Option<Vec<Ip>>> {
         let depth = Depth::for_formats(formats);
         let mut search = Search::new(id, pool, formats);
@@ -143,16 +167,50 @@ impl FileCatalogue {
             match folder::candidates(&folder::list, dir, id) {
                 Ok(files) => files.iter().for_each(|file| {
                     search.consider(&file.path.display(), &file.format, || {
-                        self.examine(id, file, depth, SILENT)
+                        self.local(id, file, depth, purpose)
                     });
                 }),
                 Err(error) => search.problems.push(error),
             }
         }
-        for source in self.sources_of(id) {
-            search.consider(source, &source.format, || obtain(source, depth));
+        match self.remote.sources_of(id) {
+            Ok(sources) => sources.iter().for_each(|it| self.search_in(it, purpose, &mut search)),
+            Err(error) => search.problems.push(error),
         }
-        search.finish()
+        match search.finish()? {
+            // Every version of a name that the operator uses is theirs.
+            None if !self.versions(id).is_empty() => Err(self.unknown(id)),
+            builds => Ok(builds),
+        }
+    }
+
+    fn search_in(&self, source: &Source, purpose: Purpose, search: &mut Search<'_>) {
+        let (id, remote, depth) = (search.id, &self.remote, Depth::for_formats(search.formats));
+        let builds = match purpose {
+            Purpose::Load => remote.look_up(source, Fallback::Allowed).map(Some),
+            Purpose::Preview => Ok(remote.known(source)),
+        };
+        let examine = |build: &RemoteBuild| {
+            match purpose {
+                Purpose::Load => remote.obtain((source, build), &self.signers, SILENT)?,
+                Purpose::Preview if remote.has(build, &self.signers) => {}
+                Purpose::Preview => return Ok(undownloaded(id, Some(build))),
+            }
+            remote.examine(id, build, depth)
+        };
+        match builds {
+            Ok(Some(builds)) => builds.iter().for_each(|build| {
+                search.consider(&build.place, &build.file.format(), || examine(build));
+            }),
+            Ok(None) => search.builds.push(undownloaded(id, None)),
+            Err(error) => search.problems.push(error.context(printable(&source.to_string()))),
+        }
+    }
+
+    /// The other IP of `id`'s name.
+    fn versions(&self, id: &IpId) -> Vec<String> {
+        let names = self.names().unwrap_or_default();
+        names.iter().filter(|it| it.name() == id.name() && *it != id).map(IpId::to_string).collect()
     }
 
     /// Says where `id` was looked for, and what may have been meant.
@@ -165,7 +223,9 @@ impl FileCatalogue {
         let mut places: Vec<_> = self.dirs.iter().map(|dir| dir.display().to_string()).collect();
         places.push("the configuration's [[ip]] entries".to_owned());
         let names = self.names().unwrap_or_default();
+        let versions = self.versions(id);
         let advice = match nearest(id.as_str(), names.iter().map(IpId::as_str)) {
+            _ if !versions.is_empty() => format!("Ask for one of: {}.", versions.join(", ")),
             Some(name) if name != id.as_str() => format!("Did you mean \"{name}\"?"),
             _ => advice.to_owned(),
         };
@@ -179,11 +239,16 @@ impl Catalogue for FileCatalogue {
     }
 
     fn preview(&self, id: &IpId, pool: &PoolName, formats: &[&str]) -> Result<Vec<Ip>> {
-        let cached = |source: &Source, depth| match self.is_downloaded(source) {
-            true => self.cached(source, depth),
-            false => Ok(self.undownloaded(source)),
-        };
-        self.search_with(id, pool, formats, cached)?.ok_or_else(|| self.unknown(id))
+        self.search_for(Purpose::Preview, id, pool, formats)?.ok_or_else(|| self.unknown(id))
+    }
+
+    fn admit_builtin(&self, id: &IpId) -> Result<()> {
+        ensure!(
+            !self.signers.are_set(),
+            "\"{id}\" is no file and so has no signature, and this host loads only signed IP \
+             (ip_signers). Ask for a signed file that names it"
+        );
+        Ok(())
     }
 }
 

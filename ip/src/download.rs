@@ -1,164 +1,142 @@
-//! Downloads a source with the host's curl, so that no container's start pays for an HTTP client.
+//! Brings one file of a known hash into the cache, with its signature.
 
-use std::cell::OnceCell;
 use std::fs::{self, Permissions};
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
 
-use allocator_lib::host::tool;
-use allocator_lib::{files, printable};
-use anyhow::{Context, Result, anyhow};
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs,
-};
+use allocator_lib::files;
+use anyhow::{Context, Result, ensure};
 
-use super::Source;
+use super::index::Index;
+use super::signature::{self, Signature, Signers};
 use super::stream::{self, Progress};
+use super::transfer::{Failure, Task, Transfer};
+use super::{folder, lock};
 
-/// curl's exit codes for what may pass: no name, no connection, a transfer that broke or stalled.
-const PASSING_FAILURES: [i32; 11] = [5, 6, 7, 16, 18, 28, 35, 52, 55, 56, 92];
-
-/// One download, by the holder of its lock.
-pub(super) struct Download<'a> {
-    pub(super) source: &'a Source,
-    pub(super) target: &'a Path,
-    pub(super) max_size: u64,
-    pub(super) deadline: Instant,
-    pub(super) progress: Progress<'a>,
+/// A file on a server.
+#[derive(Debug, Clone)]
+pub(super) struct Download {
+    /// Its place in the cache. Vendors' tools go by its suffix.
+    pub(super) path: PathBuf,
+    pub(super) sha256: String,
+    task: Task,
+    /// Where its signatures may be.
+    signatures: Vec<Task>,
 }
 
-enum Outcome {
-    Complete { sha256: String },
-    WorthRetrying(anyhow::Error),
+/// One build on a server.
+#[derive(Debug, Clone)]
+pub(super) struct RemoteBuild {
+    /// Where it is, for people.
+    pub(super) place: String,
+    pub(super) file: Download,
+    pub(super) overlay: Option<Download>,
+    /// The digest of its artifact.
+    pub(super) digest: Option<String>,
 }
 
-impl Download<'_> {
-    /// Puts the verified file at `target`, or leaves nothing.
-    pub(super) fn run(&self) -> Result<()> {
-        // Fixed names, so that the next download replaces what a killed one left.
-        let [part, headers] = ["part", "headers"].map(|end| self.target.with_extension(end));
-        let result = self.retry(&part, &headers).and_then(|sha256| {
-            self.source.verify(&sha256)?;
+impl Download {
+    pub(super) fn new(
+        dir: &Path,
+        (sha256, format): (&str, &str),
+        task: Task,
+        signatures: Vec<Task>,
+    ) -> Self {
+        let path = dir.join(format!("{sha256}.{format}"));
+        Self { path, sha256: sha256.to_owned(), task, signatures }
+    }
+
+    pub(super) fn format(&self) -> String {
+        folder::candidate(&self.path).format
+    }
+
+    /// Refuses a file with any other hash than the expected one.
+    pub(super) fn verify(&self, sha256: &str) -> Result<()> {
+        let wanted = &self.sha256;
+        let (witness, advice) = match self.task {
+            Task::Get(_) => ("configuration", "correct that only if you trust the new file"),
+            _ => ("artifact's manifest", "have the registry's operator check its storage"),
+        };
+        ensure!(
+            sha256 == wanted,
+            "its sha256 is {sha256}, and the {witness} says {wanted}: {advice}"
+        );
+        Ok(())
+    }
+
+    /// Refuses a cached file that is missing or damaged.
+    pub(super) fn check(&self, index: &Index) -> Result<()> {
+        self.verify(&index.sha256(&self.path)?)
+    }
+
+    pub(super) fn check_signature(&self, signers: &Signers) -> Result<()> {
+        signers.check(&self.sha256, &signature::beside(&self.path))
+    }
+
+    /// Downloads what the cache lacks. Of many that ask at once, one downloads.
+    pub(super) fn obtain(
+        &self,
+        transfer: &Transfer,
+        index: &Index,
+        signers: &Signers,
+        progress: Progress<'_>,
+    ) -> Result<()> {
+        let is_signed = || self.check_signature(signers).is_ok();
+        if self.check(index).is_ok() && is_signed() {
+            return Ok(());
+        }
+        let _turn = lock::acquire(&self.path.with_extension("lock"), transfer.deadline)?;
+        // A file that would be refused isn't worth its download.
+        if !is_signed() {
+            self.fetch_signature(transfer, signers)?;
+        }
+        if self.check(index).is_err() {
+            self.fetch(transfer, index.max_size, progress)?;
+        }
+        self.check(index)
+    }
+
+    fn fetch_signature(&self, transfer: &Transfer, signers: &Signers) -> Result<()> {
+        let (mut found, mut problem) = (Vec::new(), None);
+        for task in &self.signatures {
+            match transfer.receive_up_to(task, signature::MAX_SIZE) {
+                Ok(bytes) if signers.check(&self.sha256, &[Signature::new(&bytes)]).is_ok() => {
+                    let [path, _] = signature::paths(&self.path);
+                    return Ok(files::replace(&path, &bytes, 0o644, |_| Ok(()))?);
+                }
+                Ok(bytes) => found.push(Signature::new(&bytes)),
+                Err(error) if Failure::of(&error) == Some(Failure::Missing) => {}
+                // Some servers answer 403 for what they lack, so the next name is still tried.
+                Err(error) => problem = Some(error),
+            }
+        }
+        match problem.filter(|_| found.is_empty()) {
+            Some(error) => Err(error.context("cannot get its signature")),
+            None => signers.check(&self.sha256, &found),
+        }
+    }
+
+    /// Puts the verified file in its place, or leaves nothing.
+    fn fetch(&self, transfer: &Transfer, max_size: u64, progress: Progress<'_>) -> Result<()> {
+        // A fixed name, so that the next download replaces what a killed one left.
+        let part = self.path.with_extension("part");
+        let create = || {
+            // A new file, since whoever had the old one open could still write to it.
+            let _ = fs::remove_file(&part);
+            files::create(&part, b"", 0o600)
+                .with_context(|| format!("cannot write {}", part.display()))
+        };
+        let received = transfer.receive(&self.task, |answer, length| {
+            ensure!(length.is_none_or(|length| length <= max_size), stream::too_large(max_size));
+            stream::copy(answer, create()?, max_size, |done| progress(done, length))
+        });
+        let result = received.and_then(|sha256| {
+            self.verify(&sha256)?;
             // `explain` needs no root.
             fs::set_permissions(&part, Permissions::from_mode(0o644))?;
-            Ok(fs::rename(&part, self.target)?)
+            Ok(fs::rename(&part, &self.path)?)
         });
-        let _ = [part, headers].map(fs::remove_file);
+        let _ = fs::remove_file(part);
         result
     }
-
-    fn retry(&self, part: &Path, headers: &Path) -> Result<String> {
-        let (mut attempts, mut pause) = (0_u32, Duration::from_millis(250));
-        loop {
-            let error = match self.attempt(part, headers)? {
-                Outcome::Complete { sha256 } => return Ok(sha256),
-                Outcome::WorthRetrying(error) => error,
-            };
-            attempts += 1;
-            if Instant::now() + pause >= self.deadline {
-                let limit = humantime::format_duration(self.source.keys.timeout.0);
-                return Err(error.context(format!("its timeout of {limit} ran out")));
-            }
-            if attempts > self.source.keys.retries.into() {
-                return Err(error.context(format!("gave up after attempt {attempts}")));
-            }
-            std::thread::sleep(pause);
-            pause = (pause * 2).min(Duration::from_secs(10));
-        }
-    }
-
-    fn attempt(&self, part: &Path, headers: &Path) -> Result<Outcome> {
-        let create = |path: &Path| {
-            // A new file, since whoever had the old one open could still write to it.
-            let _ = fs::remove_file(path);
-            files::create(path, b"", 0o600)
-                .with_context(|| format!("cannot write {}", path.display()))
-        };
-        let (file, _) = (create(part)?, create(headers)?);
-        let mut curl = self.start_curl(headers)?;
-        let body = curl.stdout.take().context("curl has no output")?;
-        let total = OnceCell::new();
-        let copied = stream::copy(body, &file, self.max_size, |done| {
-            (self.progress)(done, *total.get_or_init(|| last_number(headers, "content-length:")));
-        });
-        if copied.is_err() {
-            curl.kill()?;
-        }
-        let output = curl.wait_with_output()?;
-        let sha256 = copied?;
-        if output.status.success() {
-            return Ok(Outcome::Complete { sha256 });
-        }
-        let said = String::from_utf8_lossy(&output.stderr);
-        let said = printable(said.lines().next().unwrap_or_default());
-        let error = anyhow!("{said} ({})", output.status);
-        match (output.status.code(), last_number(headers, "http/")) {
-            (Some(22), Some(408 | 429 | 500..)) => Ok(Outcome::WorthRetrying(error)),
-            (Some(code), _) if PASSING_FAILURES.contains(&code) => {
-                Ok(Outcome::WorthRetrying(error))
-            }
-            (Some(63), _) => Err(stream::too_large(self.max_size)),
-            _ => Err(error),
-        }
-    }
-
-    /// The body comes through a pipe, which a [`tool::Tool`] doesn't offer: that way it is hashed
-    /// and bounded as it arrives, and curl ends when we do.
-    fn start_curl(&self, headers: &Path) -> Result<Child> {
-        let keys = &self.source.keys;
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        let mut command = Command::new(tool::find("curl").context("curl is missing: install it")?);
-        command
-            .env_clear()
-            .args(["--disable", "--silent", "--show-error", "--fail", "--globoff", "--location"])
-            .args(["--proto", "=http,https", "--connect-timeout", "15"])
-            .args(["--speed-limit", "1", "--speed-time", "30"])
-            .args(["--max-time", &format!("{:.3}", left.as_secs_f64().max(0.001))])
-            .args(["--max-filesize", &self.max_size.min(i64::MAX.unsigned_abs()).to_string()])
-            .args(["--config", "-", "--dump-header"])
-            .arg(headers);
-        if let Some(ca_file) = &keys.ca_file {
-            command.arg("--cacert").arg(&ca_file.0);
-        }
-        // URLs may hold passwords, and every user can read a command line.
-        let mut config = format!("url = {}\n", quoted(&keys.url));
-        if let Some(proxy) = &keys.proxy {
-            config += &format!("proxy = {}\n", quoted(proxy));
-        }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut curl = without_privileges(&mut command).spawn().context("cannot run curl")?;
-        curl.stdin.take().context("curl has no input")?.write_all(config.as_bytes())?;
-        Ok(curl)
-    }
-}
-
-/// curl parses what a server sends, so of root's capabilities it keeps only the one that reading
-/// any `ca_file` takes, and can gain no other.
-#[expect(unsafe_code, reason = "a step between fork and exec")]
-fn without_privileges(command: &mut Command) -> &mut Command {
-    let give_up = || {
-        let kept = capabilities(None)?.permitted & CapabilitySet::DAC_READ_SEARCH;
-        let inheritable = CapabilitySet::empty();
-        set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?;
-        Ok(set_no_new_privs(true)?)
-    };
-    // SAFETY: the closure makes three system calls, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(give_up) }
-}
-
-/// A value for curl's config file, which takes the escapes of JSON that a URL can need.
-fn quoted(text: &str) -> serde_json::Value {
-    text.into()
-}
-
-/// The number in the final response's header line that starts with `start`.
-fn last_number(headers: &Path, start: &str) -> Option<u64> {
-    let text = String::from_utf8_lossy(&fs::read(headers).ok()?).to_lowercase();
-    let response = text.trim_end().rsplit("\r\n\r\n").next()?;
-    let line = response.lines().find(|line| line.starts_with(start))?;
-    line.split_whitespace().nth(1)?.parse().ok()
 }

@@ -6,6 +6,8 @@ use std::{fs, io};
 use allocator_lib::IpId;
 use anyhow::{Context, Result};
 
+use super::signature;
+
 /// The suffix of a device-tree overlay, which goes with a bitstream and is no build itself.
 pub(super) const OVERLAY: &str = "dtbo";
 
@@ -21,6 +23,11 @@ pub(super) fn split(file_name: &str) -> (&str, String) {
     }
 }
 
+/// Whether a copy can have this suffix, wherever that came from.
+pub(super) fn is_format(suffix: &str) -> bool {
+    (1..=16).contains(&suffix.len()) && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
 /// Whether a vendor that loads `formats` takes a file in `format`.
 pub(super) fn takes(formats: &[&str], format: &str) -> bool {
     formats.contains(&format) || (formats.is_empty() && format != OVERLAY)
@@ -33,6 +40,16 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    pub(super) fn file(name: &str) -> Self {
+        Self { name: name.to_owned(), is_dir: false }
+    }
+
+    /// `top.bit.sig` is one, and `top.sig` may be a plugin's build.
+    fn is_signature(&self) -> bool {
+        let signed = signature::SUFFIXES.iter().find_map(|suffix| self.name.strip_suffix(suffix));
+        !self.is_dir && signed.is_some_and(|name| name.contains('.'))
+    }
+
     /// The name of the IP that it belongs to, in the letter case that it has on disk.
     pub(super) fn stem(&self) -> &str {
         if self.is_dir { &self.name } else { split(&self.name).0 }
@@ -54,7 +71,7 @@ pub(super) struct Candidate {
     pub(super) overlay: Option<PathBuf>,
 }
 
-/// What a folder holds, hidden files aside, in the order of their names.
+/// What a folder holds, hidden files and signatures aside, in the order of their names.
 pub(super) type Lister<'a> = &'a dyn Fn(&Path) -> Result<Vec<Entry>>;
 
 /// A [`Lister`] for the host's folders. One that is missing is empty.
@@ -71,7 +88,8 @@ pub(super) fn list(dir: &Path) -> Result<Vec<Entry>> {
 }
 
 pub(super) fn visible(entries: impl IntoIterator<Item = Entry>) -> Vec<Entry> {
-    let mut entries: Vec<_> = entries.into_iter().filter(|e| !e.name.starts_with('.')).collect();
+    let mut entries: Vec<_> = entries.into_iter().collect();
+    entries.retain(|entry| !entry.name.starts_with('.') && !entry.is_signature());
     entries.sort_by(|a, b| (a.is_dir, &a.name).cmp(&(b.is_dir, &b.name)));
     entries
 }
@@ -94,7 +112,7 @@ pub(super) fn candidates(list: Lister<'_>, dir: &Path, id: &IpId) -> Result<Vec<
 }
 
 /// A file's overlay has its name. In a folder with one of each, as Kria's are, it may have any.
-fn pair_with_overlays(dir: &Path, entries: &[Entry]) -> Vec<Candidate> {
+pub(super) fn pair_with_overlays(dir: &Path, entries: &[Entry]) -> Vec<Candidate> {
     let files = entries.iter().filter(|entry| !entry.is_dir);
     let (overlays, builds): (Vec<_>, Vec<_>) = files.partition(|entry| entry.is_overlay());
     let namesakes = |a: &Entry, b: &Entry| a.stem().eq_ignore_ascii_case(b.stem());

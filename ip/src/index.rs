@@ -58,6 +58,11 @@ impl Index {
         Ok(ip)
     }
 
+    pub(super) fn sha256(&self, path: &Path) -> Result<String> {
+        let (file, metadata) = self.open(path)?;
+        self.hash(path, &file, &metadata, stream::SILENT)
+    }
+
     /// Opens a regular file of an acceptable size.
     pub(super) fn open(&self, path: &Path) -> Result<(File, Metadata)> {
         // Opening a device can have effects, and opening a FIFO waits for a writer.

@@ -1,4 +1,4 @@
-//! What an operator does to the catalogue: list, inspect, add, fetch and remove.
+//! What an operator does to the catalogue: list, inspect, add, fetch, push and remove.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -9,10 +9,15 @@ use allocator_lib::{Capabilities, Device, Ip, IpId, Vendor, printable};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
+use super::artifact::{self, Fallback};
+use super::download::RemoteBuild;
 use super::folder::{self, Candidate};
 use super::index::Depth;
+use super::remote::undownloaded;
+use super::signature::{self, Signers};
 use super::stream::{self, Progress, SILENT};
-use super::{FileCatalogue, Source, header};
+use super::transfer::Route;
+use super::{FileCatalogue, Reference, Source, header};
 
 /// One file of an IP, usable or not.
 #[derive(Debug, Clone)]
@@ -37,6 +42,8 @@ pub enum BuildState {
     NotFetched,
     /// Its header is wrong, so only a vendor that takes files unparsed is offered it.
     BadHeader(String),
+    /// It lacks the signature that the host demands.
+    Unsigned(String),
     /// It can't be read.
     Unreadable(String),
 }
@@ -50,11 +57,14 @@ impl Build {
         card: &Device,
     ) -> Result<(), String> {
         let Ip { id, path, sha256, format, .. } = &self.ip;
+        if format.is_empty() && self.state == BuildState::NotFetched {
+            return Err("its files are unknown until it is fetched".into());
+        }
         if !folder::takes(capabilities.formats, format) {
             return Err(format!("{} cards don't load .{format} files", vendor.kind()));
         }
         match (&self.state, Depth::for_formats(capabilities.formats)) {
-            (BuildState::Unreadable(problem), _)
+            (BuildState::Unreadable(problem) | BuildState::Unsigned(problem), _)
             | (BuildState::BadHeader(problem), Depth::Header) => Err(problem.clone()),
             (_, Depth::HashOnly) => {
                 vendor.fits(card, &Ip::new(id.clone(), path.clone(), sha256.clone()))
@@ -76,13 +86,23 @@ pub struct AddOptions {
     pub unchecked: bool,
 }
 
+/// How [`FileCatalogue::push`] goes about it.
+#[derive(Debug, Clone, Default)]
+pub struct PushOptions {
+    /// Certificates to trust, besides the host's.
+    pub ca_file: Option<PathBuf>,
+    /// Don't read the headers.
+    pub unchecked: bool,
+}
+
 impl FileCatalogue {
     /// Every file of `id`, in the order of preference. Nothing is downloaded.
     pub fn builds(&self, id: &IpId, progress: Progress<'_>) -> Result<Vec<Build>> {
         let files = self.files(id)?;
         let local = files.iter().map(|file| self.describe(id, file, progress));
+        let sources = self.remote.sources_of(id)?;
         let builds: Vec<_> =
-            local.chain(self.sources_of(id).map(|s| self.describe_source(s))).collect();
+            local.chain(sources.iter().flat_map(|it| self.describe_source(it))).collect();
         ensure!(
             !builds.is_empty() || self.names()?.contains(id),
             self.unknown_or(id, "See `devlease ip list`.")
@@ -119,7 +139,7 @@ impl FileCatalogue {
         Ok(build)
     }
 
-    /// Copies the file at `path`, with the overlay beside it, into the first of `ip_dirs`. The
+    /// Copies the file at `path`, with its overlay and their signatures, into the first of `ip_dirs`. The
     /// copy is checked before it becomes visible.
     pub fn add(&self, path: &Path, options: &AddOptions, progress: Progress<'_>) -> Result<Build> {
         let dir = self.dirs.first().context("ip_dirs is empty: name a folder in it")?;
@@ -139,30 +159,83 @@ impl FileCatalogue {
         if !options.unchecked {
             header::read(copy.as_file(), &mut ip)?;
         }
+        self.signers.check(&ip.sha256, &signature::beside(path))?;
         let overlay = original.overlay.map(|path| {
-            self.stage(&path, dir, SILENT)
-                .with_context(|| format!("its overlay {}", path.display()))
+            let staged = self.stage(&path, dir, SILENT).and_then(|(copy, sha256)| {
+                self.signers.check(&sha256, &signature::beside(&path)).map(|()| copy)
+            });
+            staged.with_context(|| format!("its overlay {}", path.display())).map(|it| (it, path))
         });
         let overlay = overlay.transpose()?;
 
         let (target, exists) = self.place(dir, &ip, options.replace)?;
         target.parent().map_or(Ok(()), |folder| make_dir(folder, 0o755))?;
-        if let Some((overlay, _)) = overlay {
+        if let Some((overlay, original)) = overlay {
+            self.copy_signatures(&original, &folder::overlay_beside(&target), dir)?;
             overlay.persist(folder::overlay_beside(&target))?;
         }
+        self.copy_signatures(path, &target, dir)?;
         if exists { copy.persist(&target) } else { copy.persist_noclobber(&target) }?;
         Ok(self.describe(&ip.id, &folder::candidate(&target), SILENT))
     }
 
-    /// The sources that the configuration declares.
-    pub fn sources(&self) -> &[Source] {
-        &self.sources
+    /// Gives the file at `target` the signatures of the one at `original`.
+    fn copy_signatures(&self, original: &Path, target: &Path, dir: &Path) -> Result<()> {
+        for (from, to) in signature::paths(original).into_iter().zip(signature::paths(target)) {
+            if from.is_file() {
+                let staged = self.stage(&from, dir, SILENT);
+                staged
+                    .with_context(|| format!("its signature {}", from.display()))?
+                    .0
+                    .persist(to)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Downloads `source`, unless that has been done.
-    pub fn fetch(&self, source: &Source, progress: Progress<'_>) -> Result<Build> {
-        self.obtain(source, Depth::HashOnly, progress)?;
-        Ok(self.describe_source(source))
+    /// The sources that the configuration declares.
+    pub fn sources(&self) -> &[Source] {
+        &self.remote.sources
+    }
+
+    /// The sources that `id` stands for, which may be a version of an artifact.
+    pub fn sources_of(&self, id: &IpId) -> Result<Vec<Source>> {
+        self.remote.sources_of(id)
+    }
+
+    /// Looks `source` up, and downloads what the cache lacks of it.
+    pub fn fetch(&self, source: &Source, progress: Progress<'_>) -> Result<Vec<Build>> {
+        let fetch = |build: &RemoteBuild| {
+            let obtained = self.remote.obtain((source, build), &self.signers, progress);
+            match build.digest {
+                Some(_) => obtained.with_context(|| printable(&build.place))?,
+                None => obtained?,
+            }
+            Ok(self.describe_remote(source, build))
+        };
+        self.remote.look_up(source, Fallback::Refused)?.iter().map(fetch).collect()
+    }
+
+    /// Publishes the files at `paths` as `target`: an artifact, or the name and version of an entry
+    /// that has one. Returns the artifact, by its digest.
+    pub fn push(
+        &self,
+        target: &str,
+        paths: &[PathBuf],
+        options: &PushOptions,
+        progress: Progress<'_>,
+    ) -> Result<Reference> {
+        let sources = target.parse().map_or(Ok(Vec::new()), |id| self.sources_of(&id))?;
+        let entry = sources.iter().find_map(|it| Some((it.artifact()?.clone(), it.route())));
+        let (reference, mut route) = match entry {
+            // The entry's credentials are the host's, for reading.
+            Some((reference, route)) => (reference, Route { auth_file: None, ..route }),
+            None => (target.parse()?, Route::default()),
+        };
+        route.ca_file = options.ca_file.clone().or(route.ca_file);
+        let depth = if options.unchecked { Depth::HashOnly } else { Depth::Header };
+        artifact::push((&reference, route), paths, &self.index, depth, progress)
+            .with_context(|| format!("cannot push {reference}"))
     }
 
     /// Deletes a build's file, and its overlay unless another build uses that. A download is
@@ -170,7 +243,13 @@ impl FileCatalogue {
     pub fn remove(&self, build: &Build) -> Result<()> {
         let path = &build.ip.path;
         let delete = |path: &Path| {
-            fs::remove_file(path).with_context(|| format!("cannot delete {}", path.display()))
+            // An artifact's builds may share a file.
+            if build.url.is_none() || path.exists() {
+                fs::remove_file(path)
+                    .with_context(|| format!("cannot delete {}", path.display()))?;
+            }
+            let _ = signature::paths(path).map(fs::remove_file);
+            anyhow::Ok(())
         };
         let own_folder = path.parent().filter(|dir| !self.dirs.iter().any(|ours| ours == dir));
         let own_folder = own_folder.filter(|_| build.url.is_none());
@@ -179,6 +258,9 @@ impl FileCatalogue {
         }
         delete(path)?;
         self.index.forget(path);
+        if build.ip.digest.is_some() {
+            self.remote.forget(&build.ip.id)?;
+        }
         if let Some(overlay) = build.ip.details.get(header::OVERLAY).map(PathBuf::from)
             && !self.files(&build.ip.id)?.iter().any(|file| file.overlay.as_ref() == Some(&overlay))
         {
@@ -210,16 +292,32 @@ impl FileCatalogue {
                 ),
             },
         };
+        let state = match (state, self.check_signed(&ip)) {
+            (BuildState::Ready | BuildState::BadHeader(_), Err(error)) => {
+                BuildState::Unsigned(format!("{error:#}"))
+            }
+            (state, _) => state,
+        };
         Build { ip, url: None, size: fs::metadata(&file.path).ok().map(|m| m.len()), state }
     }
 
-    fn describe_source(&self, source: &Source) -> Build {
-        let (path, url) = (self.download_path(source), Some(source.to_string()));
-        if self.is_downloaded(source) {
-            let file = Candidate { path, format: source.format.clone(), overlay: None };
-            return Build { url, ..self.describe(source.name(), &file, SILENT) };
+    fn describe_source(&self, source: &Source) -> Vec<Build> {
+        match self.remote.known(source) {
+            Some(builds) => builds.iter().map(|it| self.describe_remote(source, it)).collect(),
+            None => vec![not_fetched(source, None)],
         }
-        Build { ip: self.undownloaded(source), url, size: None, state: BuildState::NotFetched }
+    }
+
+    fn describe_remote(&self, source: &Source, build: &RemoteBuild) -> Build {
+        if !self.remote.has(build, &Signers::default()) {
+            return not_fetched(source, Some(build));
+        }
+        let overlay = build.overlay.as_ref().map(|overlay| overlay.path.clone());
+        let file =
+            Candidate { path: build.file.path.clone(), format: build.file.format(), overlay };
+        let mut described = self.describe(source.name(), &file, SILENT);
+        (described.url, described.ip.digest) = (Some(source.to_string()), build.digest.clone());
+        described
     }
 
     /// A hidden copy in `dir`, and its hash.
@@ -266,6 +364,11 @@ impl FileCatalogue {
             }
         }
     }
+}
+
+fn not_fetched(source: &Source, build: Option<&RemoteBuild>) -> Build {
+    let (ip, url) = (undownloaded(source.name(), build), Some(source.to_string()));
+    Build { ip, url, size: None, state: BuildState::NotFetched }
 }
 
 fn name_of(path: &Path) -> Result<IpId, allocator_lib::NameError> {

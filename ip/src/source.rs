@@ -4,40 +4,59 @@ use std::fmt;
 use std::time::Duration;
 
 use allocator_lib::IpId;
+use anyhow::{Context, Result, bail, ensure};
+use devlease_settings::{Absolute, Time};
 use serde::Deserialize;
 
-use super::folder;
-use devlease_settings::{Absolute, Time};
+use super::reference::{Reference, is_sha256};
+use super::transfer::{Route, Transfer};
+use super::{folder, signature};
 
-/// One build of an IP at a URL. It prints as its URL, less any password or query.
+/// One build of an IP at a URL, or all its builds in a registry. It prints as where that is, less
+/// any password or query.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Keys")]
 pub struct Source {
     pub(super) keys: Keys,
-    pub(super) format: String,
+    pub(super) place: Place,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Place {
+    Url { url: String, sha256: String, format: String, signatures: Vec<String> },
+    Artifact(Reference),
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Keys {
-    /// Required: what requests call it.
-    pub(super) name: IpId,
-    /// Required: `https://` or `http://`.
-    pub(super) url: String,
-    /// Required: the file's hash.
-    pub(super) sha256: String,
+    /// Required: what requests call it, such as `"vadd"` or `"vadd:1.4"`.
+    name: IpId,
+    /// An OCI artifact with a file for each board, such as `"registry.example/fpga/vadd:1.4"`, or
+    /// with `@sha256:` and its digest. A registry without TLS has `http://` before it.
+    artifact: Option<String>,
+    /// How long the artifact's tags are used without asking the registry. Default: `"0s"`.
+    pub(super) refresh: Option<Time>,
+    /// The artifact's credential file, in Docker's format. Default: the engines' own.
+    auth_file: Option<Absolute>,
+    /// One file, in place of an artifact: `https://` or `http://`.
+    url: Option<String>,
+    /// Required with `url`: the file's hash.
+    sha256: Option<String>,
     /// The file's suffix. Default: the URL's.
     format: Option<String>,
-    /// The limit on all attempts together. Default: `"5m"`.
+    /// The file's signature, for `ip_signers`. Default: the URL with `.sigstore.json` or `.sig`.
+    signature_url: Option<String>,
+    /// The limit on all attempts at a file together. Default: `"5m"`.
     #[serde(default = "default_timeout")]
     pub(super) timeout: Time,
     /// Further attempts after a passing failure. Default: `2`.
     #[serde(default = "default_retries")]
     pub(super) retries: u8,
-    /// A proxy's URL. Proxy variables are ignored.
-    pub(super) proxy: Option<String>,
-    /// The certificates to trust.
-    pub(super) ca_file: Option<Absolute>,
+    /// An HTTP or SOCKS proxy's URL. Proxy variables are ignored.
+    proxy: Option<String>,
+    /// Certificates to trust, besides the host's.
+    ca_file: Option<Absolute>,
 }
 
 fn default_timeout() -> Time {
@@ -49,31 +68,72 @@ fn default_retries() -> u8 {
 }
 
 impl TryFrom<Keys> for Source {
-    type Error = &'static str;
+    type Error = anyhow::Error;
 
-    fn try_from(mut keys: Keys) -> Result<Self, Self::Error> {
-        keys.url = keys.url.trim().to_owned();
-        let sha256 = keys.sha256.trim().to_lowercase();
-        keys.sha256 = sha256.trim_start_matches("sha256:").to_owned();
-        if keys.sha256.len() != 64 || !keys.sha256.bytes().all(|b| b.is_ascii_hexdigit()) {
-            return Err("sha256 must be the 64 hexadecimal digits that sha256sum prints");
-        }
-        let (scheme, _, path) = parts(&keys.url);
-        if !["http", "https"].iter().any(|known| known.eq_ignore_ascii_case(scheme)) {
-            return Err("url must start with https:// or http://; local files belong in ip_dirs");
-        }
-        let format = match &keys.format {
-            Some(format) => format.trim().trim_start_matches('.').to_lowercase(),
-            None => folder::split(path.rsplit('/').next().unwrap_or_default()).1,
+    fn try_from(keys: Keys) -> Result<Self> {
+        ensure!(
+            !keys.timeout.0.is_zero() && keys.timeout.0 <= Duration::from_secs(24 * 60 * 60),
+            "timeout must be more than 0s and at most 24h"
+        );
+        let place = match (&keys.artifact, &keys.url) {
+            (Some(artifact), None) => keys.in_registry(artifact)?,
+            (None, Some(url)) => keys.at_url(url)?,
+            _ => bail!("an [[ip]] entry has either an artifact, or a url and its sha256"),
         };
-        if format.is_empty() || !format.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-            return Err("url doesn't end in the file's suffix: add one, as in format = \"xclbin\"");
-        }
-        if keys.timeout.0.is_zero() || keys.timeout.0 > Duration::from_secs(24 * 60 * 60) {
-            return Err("timeout must be more than 0s and at most 24h");
-        }
-        Ok(Self { keys, format })
+        Ok(Self { keys, place })
     }
+}
+
+impl Keys {
+    fn in_registry(&self, artifact: &str) -> Result<Place> {
+        ensure!(
+            self.sha256.is_none() && self.format.is_none() && self.signature_url.is_none(),
+            "sha256, format and signature_url go with a url. To pin an artifact, end it in \
+             @sha256:DIGEST"
+        );
+        Ok(Place::Artifact(artifact.parse()?))
+    }
+
+    fn at_url(&self, url: &str) -> Result<Place> {
+        ensure!(
+            self.refresh.is_none() && self.auth_file.is_none(),
+            "refresh and auth_file go with an artifact, and this entry has a url"
+        );
+        let url = web_address(url).context(
+            "url must start with https:// or http://; local files belong in ip_dirs, and a \
+             registry's in artifact",
+        )?;
+        let sha256 = self.sha256.as_deref().unwrap_or_default().trim().to_lowercase();
+        let sha256 = sha256.trim_start_matches("sha256:").to_owned();
+        ensure!(
+            is_sha256(&sha256),
+            "sha256 must be the 64 hexadecimal digits that sha256sum prints"
+        );
+        let format = match &self.format {
+            Some(format) => format.trim().trim_start_matches('.').to_lowercase(),
+            None => folder::split(parts(&url).2.rsplit('/').next().unwrap_or_default()).1,
+        };
+        ensure!(
+            folder::is_format(&format),
+            "url doesn't end in the file's suffix: add one, as in format = \"xclbin\""
+        );
+        let (path, query) = url.split_at(url.find(['?', '#']).unwrap_or(url.len()));
+        let signatures = match &self.signature_url {
+            Some(url) => {
+                vec![
+                    web_address(url)
+                        .context("signature_url must start with https:// or http://")?,
+                ]
+            }
+            None => signature::SUFFIXES.map(|suffix| format!("{path}{suffix}{query}")).into(),
+        };
+        Ok(Place::Url { url, sha256, format, signatures })
+    }
+}
+
+fn web_address(text: &str) -> Option<String> {
+    let is_scheme = |known: &&str| known.eq_ignore_ascii_case(parts(text.trim()).0);
+    ["http", "https"].iter().any(is_scheme).then(|| text.trim().to_owned())
 }
 
 /// A URL's scheme, host and path: all of it that is no secret.
@@ -90,26 +150,43 @@ impl Source {
         &self.keys.name
     }
 
-    /// Refuses a file with any other hash than the configured one.
-    pub(super) fn verify(&self, sha256: &str) -> anyhow::Result<()> {
-        let wanted = &self.keys.sha256;
-        anyhow::ensure!(
-            sha256 == wanted,
-            "its sha256 is {sha256}, and the configuration says {wanted}: \
-             correct that only if you trust the new file"
-        );
-        Ok(())
+    pub(super) fn artifact(&self) -> Option<&Reference> {
+        if let Place::Artifact(reference) = &self.place { Some(reference) } else { None }
     }
 
-    /// The file's name among the downloads. Vendors' tools go by its suffix.
-    pub(super) fn file_name(&self) -> String {
-        format!("{}.{}", self.keys.sha256, self.format)
+    /// Whether its repository's tags are versions of its IP. Not so if it is pinned to a digest.
+    pub(super) fn has_versions(&self) -> bool {
+        self.name().version().is_none() && self.artifact().is_some_and(|it| it.digest().is_none())
+    }
+
+    /// The entry for `id`, which is a version of this one: only the tag differs.
+    pub(super) fn at_version(&self, id: &IpId) -> Result<Self> {
+        let (reference, version) =
+            self.artifact().zip(id.version()).context("it has no version")?;
+        let keys = Keys { name: id.clone(), ..self.keys.clone() };
+        Ok(Self { keys, place: Place::Artifact(reference.with_tag(version)?) })
+    }
+
+    pub(super) fn route(&self) -> Route {
+        let path = |path: &Option<Absolute>| path.as_ref().map(|path| path.0.clone());
+        let Keys { proxy, ca_file, auth_file, .. } = &self.keys;
+        Route { proxy: proxy.clone(), ca_file: path(ca_file), auth_file: path(auth_file) }
+    }
+
+    /// Its time limit starts now.
+    pub(super) fn transfer(&self) -> Transfer {
+        Transfer::new(self.route(), self.keys.timeout.0, self.keys.retries)
     }
 }
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scheme, host, path) = parts(&self.keys.url);
-        write!(f, "{scheme}://{host}{path}")
+        match &self.place {
+            Place::Artifact(reference) => reference.fmt(f),
+            Place::Url { url, .. } => {
+                let (scheme, host, path) = parts(url);
+                write!(f, "{scheme}://{host}{path}")
+            }
+        }
     }
 }

@@ -175,7 +175,9 @@ fn a_source_is_checked_and_shown_without_its_secrets() {
     let sha256 = "AB".repeat(32);
     let good = source(" https://me:secret@ip.example/v1/A.XCLBIN?token=secret", &sha256).unwrap();
     assert_eq!(good.to_string(), "https://ip.example/v1/A.XCLBIN");
-    assert_eq!(good.file_name(), "ab".repeat(32) + ".xclbin");
+    let catalogue = FileCatalogue::new("/none".as_ref(), vec![], vec![good], MAX_SIZE);
+    let builds = catalogue.builds(&"a".parse().unwrap(), SILENT).unwrap();
+    assert!(builds[0].ip.path.ends_with("ab".repeat(32) + ".xclbin"));
     for (url, sha256, advice) in [
         ("https://ip.example/a.bit", "abc", "64 hexadecimal digits"),
         ("file:///srv/a.bit", &sha256, "ip_dirs"),

@@ -65,6 +65,7 @@ struct Args {
 /// Dropping the runtime waits for blocking work, so a signal never cuts a load short.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    devlease_transfer::serve_if_asked();
     // The socket has the umask's mode from the moment that it is bound.
     umask(umask(Mode::all()) | Mode::WGRP | Mode::WOTH);
     log::set_logger(&Stderr).expect("the first logger");

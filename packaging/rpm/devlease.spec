@@ -12,7 +12,7 @@ Summary: %{devlease_summary}
 License: Apache-2.0
 Packager: %{devlease_packager}
 AutoReqProv: no
-Recommends: ca-certificates, /usr/bin/curl
+Recommends: ca-certificates
 
 %description
 %include %{devlease_description}

@@ -69,6 +69,8 @@ pub fn tool(name: &str) -> Option<PathBuf> {
         "debian-slurm",
         "debian-sysfs",
         "conda-rocm",
+        "debian-registry",
+        "conda-registry",
         "conda-apptainer",
         "conda-new",
         "conda-kubernetes",

@@ -217,7 +217,8 @@ pub(super) fn look_up(
             "{} devices can't be programmed. Take ip= out of the request",
             found.vendor
         )),
-        (Some(builtin), _) => Ok(vec![builtin]),
+        (Some(builtin), Some(catalogue)) => catalogue.admit_builtin(ip).map(|()| vec![builtin]),
+        (Some(builtin), None) => Ok(vec![builtin]),
         (None, Some(catalogue)) if is_preview => catalogue.preview(ip, &pool.name, formats),
         (None, Some(catalogue)) => catalogue.find(ip, &pool.name, formats),
         (None, None) => Err(anyhow::anyhow!("there is no IP catalogue")),

@@ -223,8 +223,9 @@ impl Leases {
         let (limits, request) = (request.limits.clone(), request.to_string());
         let pidfd =
             Process::current()?.watch().context("the broker needs Linux 5.3, for pidfds")?;
-        let ask =
-            Ask::Lease { kind, holder, request, limits, ip: self.with_its_file(asking).own_ip };
+        let ip = self.with_its_file(asking).own_ip;
+        let signatures = self.file.iter().flat_map(HandedFile::signatures).cloned().collect();
+        let ask = Ask::Lease { kind, holder, request, limits, ip, signatures };
         let descriptors: Vec<_> =
             [pidfd.as_fd()].into_iter().chain(self.file.as_ref().map(AsFd::as_fd)).collect();
         Ok(from_value(client::ask(socket, &ask, &descriptors, asking)?)?)

@@ -38,6 +38,7 @@ pub(super) fn send(
     devices: Vec<String>,
     asking: &Asking,
 ) -> Result<Vec<LeasedIp>> {
-    let ask = Ask::Load { ip: file.name().clone(), devices };
+    let ask =
+        Ask::Load { ip: file.name().clone(), devices, signatures: file.signatures().to_vec() };
     Ok(from_value(client::ask(socket, &ask, &[file.as_fd()], asking)?)?)
 }

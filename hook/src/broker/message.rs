@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use allocator_lib::{BookingName, DeviceRef, IpId, LeaseId, Owner, OwnerKind, numa};
 use anyhow::{Context, Result, bail, ensure};
+use devlease_ip::Signature;
 use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -43,9 +44,16 @@ pub enum Ask {
         limits: numa::Limits,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         ip: Option<IpId>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        signatures: Vec<Signature>,
     },
     /// Loads the file that comes with it onto cards of the process that has connected.
-    Load { ip: IpId, devices: Vec<String> },
+    Load {
+        ip: IpId,
+        devices: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        signatures: Vec<Signature>,
+    },
     /// The size of the largest file, for a container, which has no config to look in.
     MaxIpSize,
     /// Gives a lease to the container whose first process's pidfd comes with it. A pending lease also

@@ -87,15 +87,17 @@ impl Worker {
         };
         let mut process = || peer::process(descriptors.next().as_ref(), &session.caller);
         let answer = match ask {
-            Ask::Lease { kind, holder, request, limits, ip } => {
+            Ask::Lease { kind, holder, request, limits, ip, signatures } => {
                 let mut request = session.allocator.request(&request)?;
                 request.limits = limits;
                 let process = process()?;
-                let file = ip.map(|ip| HandedFile::received(ip, descriptors.next())).transpose()?;
+                let file = ip
+                    .map(|ip| HandedFile::received(ip, signatures, descriptors.next()))
+                    .transpose()?;
                 return session.lease(kind, holder, &request, process, file);
             }
-            Ask::Load { ip, devices } => {
-                let file = HandedFile::received(ip.clone(), descriptors.next())?;
+            Ask::Load { ip, devices, signatures } => {
+                let file = HandedFile::received(ip.clone(), signatures, descriptors.next())?;
                 let (process, progress) =
                     (peer::sender(socket, &file)?, Some(self.line.progress()));
                 let caller = is_users.then(|| session.caller.clone());

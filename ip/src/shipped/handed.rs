@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
 
 use crate::index::{self, Index};
-use crate::{FileCatalogue, folder, stream};
+use crate::{FileCatalogue, Signature, folder, signature, stream};
 
 /// With these, nobody can change a file in memory.
 const SEALS: SealFlags = SealFlags::WRITE.union(SealFlags::GROW).union(SealFlags::SHRINK);
@@ -27,6 +27,7 @@ const MAX_NAME: usize = 100;
 pub struct HandedFile {
     name: IpId,
     copy: Arc<File>,
+    signatures: Vec<Signature>,
 }
 
 impl HandedFile {
@@ -43,25 +44,38 @@ impl HandedFile {
                 "it changed while it was read: try again once it is complete"
             );
             fcntl_add_seals(&copy, SEALS)?;
-            Ok(Self { name: name_of(path)?, copy: Arc::new(copy) })
+            Ok(Self {
+                name: name_of(path)?,
+                copy: Arc::new(copy),
+                signatures: signature::beside(path),
+            })
         };
         // As text, since no advice to be root should follow from a file that the user can't read.
         read().map_err(|error| anyhow::anyhow!("cannot use {path:?}: {error:#}"))
     }
 
     /// The copy that another process has [read](Self::read) and sent.
-    pub fn received(name: IpId, descriptor: Option<OwnedFd>) -> Result<Self> {
+    pub fn received(
+        name: IpId,
+        signatures: Vec<Signature>,
+        descriptor: Option<OwnedFd>,
+    ) -> Result<Self> {
         let is_sealed = |fd: &OwnedFd| fcntl_get_seals(fd).is_ok_and(|seals| seals.contains(SEALS));
         let theirs =
             descriptor.filter(is_sealed).context("no sealed copy of the file came with it")?;
         // The sender can move the position of its own.
         let copy = File::open(format!("/proc/self/fd/{}", theirs.as_raw_fd()))?;
-        Ok(Self { name, copy: Arc::new(copy) })
+        Ok(Self { name, copy: Arc::new(copy), signatures })
     }
 
     /// What requests, leases and the history call it. Its suffix sets it apart from the operator's IP.
     pub fn name(&self) -> &IpId {
         &self.name
+    }
+
+    /// The signatures that lay beside it, which are sent along.
+    pub fn signatures(&self) -> &[Signature] {
+        &self.signatures
     }
 }
 
@@ -122,7 +136,11 @@ impl Catalogue for HandedCatalogue {
         let path = format!("/proc/self/fd/{}", self.file.copy.as_raw_fd());
         let mut ip = Ip::new(id.clone(), path.into(), self.sha256()?);
         ip.format = format;
-        Ok(vec![self.operator.accept(ip, &self.file.copy, formats)?])
+        Ok(vec![self.operator.accept(ip, &self.file.copy, &self.file.signatures, formats)?])
+    }
+
+    fn admit_builtin(&self, id: &IpId) -> Result<()> {
+        self.operator.admit_builtin(id)
     }
 }
 
@@ -141,7 +159,8 @@ mod tests {
 
     #[test]
     fn only_a_sealed_copy_is_taken_from_another_process() {
-        let take = |fd: Option<OwnedFd>| HandedFile::received("top.bit".parse().unwrap(), fd);
+        let take =
+            |fd: Option<OwnedFd>| HandedFile::received("top.bit".parse().unwrap(), vec![], fd);
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "design").unwrap();
         let unsealed = memfd_create("ip", MemfdFlags::ALLOW_SEALING).unwrap();

@@ -1,13 +1,12 @@
 //! IP that a holder brings along, in its container or as one file, for the pools that allow it.
 
-mod copies;
 mod files;
 mod handed;
 #[cfg(test)]
 mod tests;
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use allocator_lib::{Catalogue, Ip, IpId, PoolName};
@@ -16,8 +15,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::catalogue::Search;
 use super::index::Depth;
 use super::stream::SILENT;
-use super::{FileCatalogue, folder, header};
-use copies::Copies;
+use super::{FileCatalogue, Signature, folder, header, signature};
 pub use files::ContainerFiles;
 pub use handed::{HandedCatalogue, HandedFile};
 
@@ -62,10 +60,12 @@ impl ShippedCatalogue {
     fn admit(&self, id: &IpId, file: &folder::Candidate, formats: &[&str]) -> Result<Ip> {
         let index = &self.operator.index;
         let original = self.container.open(&file.path, |metadata| index.check(metadata))?;
-        let copies = Copies { dir: self.operator.cache.join("shipped"), max_size: index.max_size };
-        let copy = copies.obtain(&original, &file.format)?;
+        let copy = self.operator.copies().obtain(&original, &file.format)?;
+        let open = |path: PathBuf| self.container.open(&path, |it| index.check(it)).ok();
+        let signatures = signature::paths(&file.path).into_iter().filter_map(open);
+        let signatures: Vec<_> = signatures.filter_map(signature::read).collect();
         let ip = Ip::new(id.clone(), copy.path, copy.sha256);
-        let ip = self.operator.accept(ip, &copy.file, formats)?;
+        let ip = self.operator.accept(ip, &copy.file, &signatures, formats)?;
         self.in_use.lock().unwrap_or_else(PoisonError::into_inner).push(copy.file);
         Ok(ip)
     }
@@ -73,7 +73,14 @@ impl ShippedCatalogue {
 
 impl FileCatalogue {
     /// Checks `ip`, which a holder has brought and can no longer change, and marks it as such.
-    fn accept(&self, mut ip: Ip, file: &File, formats: &[&str]) -> Result<Ip> {
+    fn accept(
+        &self,
+        mut ip: Ip,
+        file: &File,
+        signatures: &[Signature],
+        formats: &[&str],
+    ) -> Result<Ip> {
+        self.signers.check(&ip.sha256, signatures)?;
         if Depth::for_formats(formats) == Depth::Header {
             header::read(file, &mut ip)?;
         }
@@ -86,10 +93,11 @@ impl FileCatalogue {
     fn refuse_impostor(&self, ip: &Ip) -> Result<()> {
         let Some(identity) = &ip.identity else { return Ok(()) };
         let operator = self;
-        let downloads =
-            operator.sources.iter().map(|s| (s.name().clone(), operator.download_path(s)));
-        let mut files: Vec<_> = downloads.collect();
+        let mut files = Vec::new();
         for name in operator.names()? {
+            let sources = operator.remote.sources_of(&name).unwrap_or_default();
+            let downloads = sources.iter().filter_map(|it| operator.remote.known(it)).flatten();
+            files.extend(downloads.map(|build| (name.clone(), build.file.path)));
             files.extend(operator.files(&name)?.into_iter().map(|file| (name.clone(), file.path)));
         }
         let mut namesake = None;
@@ -128,5 +136,9 @@ impl Catalogue for ShippedCatalogue {
         self.search(id, pool, formats)?.ok_or_else(|| {
             anyhow!("{} The container has none in {FOLDER} either.", self.operator.unknown(id))
         })
+    }
+
+    fn admit_builtin(&self, id: &IpId) -> Result<()> {
+        self.operator.admit_builtin(id)
     }
 }

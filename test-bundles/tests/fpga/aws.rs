@@ -130,3 +130,11 @@ fn doctor_finds_a_missing_tool() {
     fs::remove_file(machine.path("/usr/local/bin/fpga-load-local-image")).unwrap();
     assert_mentions(&machine.doctor(), &["cannot find fpga-load-local-image"]);
 }
+
+#[test]
+fn an_image_that_is_asked_for_by_its_id_has_no_signature() {
+    let machine = machine();
+    machine.host.write("etc/conf.d/signed.toml", "ip_signers = ['/etc/devlease/lab.pub']");
+    let refusal = machine.host.devlease(&["program", AGFI]).fails();
+    assert_mentions(&refusal, &[AGFI, "only signed IP"]);
+}

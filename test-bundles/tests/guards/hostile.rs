@@ -141,23 +141,6 @@ fn oversized_spec_state_and_ip_are_refused_unread() {
 }
 
 #[test]
-fn curl_keeps_only_the_capability_to_read_files() {
-    let host = Host::new();
-    let status = host.path("status");
-    let curl = host.script("curl", &format!("exec /bin/cat /proc/self/status >{status:?}"));
-    let real = host.shell("PATH=/usr/local/bin:/usr/bin:/bin command -v curl").ok();
-    host.command("mount").arg("--bind").arg(curl).arg(real).ok();
-    let ip = format!(
-        "[[ip]]\nname = \"far\"\nurl = \"http://127.0.0.1/far.bin\"\nsha256 = {:?}\n",
-        "0".repeat(64)
-    );
-    host.configure(&(host.simulated_pool("fpga", 1) + &ip));
-    host.wrapper().refusal(&host.idle_bundle().request("fpga,ip=far"));
-    let lines = ["CapPrm:\t0000000000000004", "CapEff:\t0000000000000004", "NoNewPrivs:\t1"];
-    assert_mentions(&fs::read_to_string(status).unwrap(), &lines);
-}
-
-#[test]
 fn bad_user_stops_only_a_container_that_asks() {
     for numa in ["off", "prefer"] {
         let host = cameras(&format!("user_variable = \"WHO\"\nnuma = {numa:?}"), 1);

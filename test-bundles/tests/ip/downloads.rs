@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::sync::mpsc;
 
 use rustix::process::Signal;
-use test_bundles::{Run, assert_mentions, wait_until};
+use test_bundles::{Run, assert_mentions, program, wait_until};
 
 use crate::cards::{Cards, sha256};
 use crate::server::{Server, reply};
@@ -98,7 +98,10 @@ fn https_is_verified_against_the_entrys_ca_file() {
     let url = "https://127.0.0.1:8443/fft.bin";
     cards.set_up("", &source(url, ""));
     assert_mentions(&cards.run("fpga,ip=fft").fails(), &[url, "certificate"]);
-    cards.set_up("", &source(url, &format!("ca_file = {:?}", cards.path("cert.pem"))));
+    let trusted = format!("ca_file = {:?}", cards.path("cert.pem"));
+    cards.set_up("", &source(&url.replace("127.0.0.1", "localhost"), &trusted));
+    assert_mentions(&cards.run("fpga,ip=fft").fails(), &["not valid for name"]);
+    cards.set_up("", &source(url, &trusted));
     assert_eq!(cards.run("fpga,ip=fft").ok(), "c0=fft");
 }
 
@@ -204,4 +207,44 @@ fn explain_tells_any_user_of_a_download_without_making_it() {
     assert_eq!(server.requests().len(), 0);
     cards.shell("umask 077; devlease ip fetch").ok();
     assert!(!cards.devlease_as_nobody(&args).ok().contains("downloaded"));
+}
+
+#[test]
+fn a_password_does_not_follow_a_redirect_to_another_server() {
+    let (cards, other) = served(1, "", the_file);
+    let moved = format!("307 Moved\r\nLocation: {}", other.url("fft.bin"));
+    let first = Server::new(&cards, move |_, stream| reply(stream, &moved, ""));
+    cards.set_up("", &source(&first.url("a b.bin").replace("://", "://me:p%40ss@"), ""));
+    assert_eq!(cards.run("fpga,ip=fft").ok(), "c0=fft");
+    assert_mentions(&first.requests()[0], &["GET /a%20b.bin ", "Basic bWU6cEBzcw=="]);
+    assert!(!other.requests()[0].contains("Basic"));
+}
+
+#[test]
+fn a_download_needs_no_curl_and_keeps_only_the_capability_to_read_files() {
+    let (release, gate) = mpsc::channel::<()>();
+    let (cards, server) = served(1, "", move |number, stream| {
+        let _ = gate.recv();
+        the_file(number, stream);
+    });
+    cards.shell("for curl in $(which -a curl); do mount --bind /bin/false $curl; done").ok();
+    let mut job = cards.launch("fpga,ip=fft");
+    wait_until("it asks", || !server.requests().is_empty());
+    let child = format!("cat /proc/$(cat /proc/{}/task/*/children | xargs)/status", job.pid());
+    let lines = ["CapPrm:\t0000000000000004", "CapEff:\t0000000000000004", "NoNewPrivs:\t1"];
+    assert_mentions(&cards.shell(&child).ok(), &lines);
+    drop(release);
+    assert_eq!(job.wait().ok(), "c0=fft");
+}
+
+#[test]
+fn the_programs_that_start_containers_have_no_http_or_tls() {
+    let has = |name: &str, text: &str| {
+        let mut grep = std::process::Command::new("grep");
+        grep.args(["-cF", text]).arg(program(name)).output().unwrap().status.success()
+    };
+    for text in ["/rustls-", "/ureq-"] {
+        let found = ["devlease", "devlease-hook", "devlease-runtime"].map(|name| has(name, text));
+        assert_eq!(found, [true, false, false], "{text}");
+    }
 }

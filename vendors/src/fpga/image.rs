@@ -86,7 +86,7 @@ pub(super) fn plain_path(ip: &Ip, scratch: &Path) -> Result<PathBuf> {
     if path.is_some_and(|path| path.ends_with(&suffix) && path.chars().all(plain)) {
         return Ok(ip.path.clone());
     }
-    let link = scratch.join(format!("{}{suffix}", ip.id.as_str().replace('.', "_")));
+    let link = scratch.join(format!("{}{suffix}", ip.id.as_str().replace(['.', ':'], "_")));
     symlink(&ip.path, &link).with_context(|| format!("cannot create {}", link.display()))?;
     Ok(link)
 }

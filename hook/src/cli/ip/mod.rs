@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use allocator_lib::{IpId, printable};
 use anyhow::{Context as _, Result, bail, ensure};
-use devlease_ip::{AddOptions, Build, BuildState, FileCatalogue};
+use devlease_ip::{AddOptions, Build, BuildState, FileCatalogue, PushOptions};
 
 use super::Context;
 use super::output::{for_each, say};
@@ -16,7 +16,7 @@ use progress::with_bar;
 pub(super) use report::Cards;
 use report::Report;
 
-/// List, add and remove the files that FPGAs are programmed with
+/// List, add, publish and remove the files that FPGAs are programmed with
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   devlease ip add build/vadd.xclbin
@@ -40,10 +40,10 @@ enum Command {
   devlease ip add vadd.xclbin
   devlease ip add --name vadd u250/top.xclbin u280/top.xclbin")]
     Add {
-        /// The files. An overlay (.dtbo) of the same name comes along
+        /// The files. An overlay (.dtbo) of the same name comes along, and so do signatures
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
-        /// The IP's name [default: the file's, less its suffix]
+        /// The IP's name, and perhaps a version, as in vadd:1.4 [default: the file's, less its suffix]
         #[arg(long)]
         name: Option<IpId>,
         /// Overwrite the IP's file for the same board
@@ -66,11 +66,29 @@ enum Command {
         json: bool,
     },
     /// Download IP now, so that no container has to wait for it
-    #[command(after_help = "Examples:\n  devlease ip fetch\n  devlease ip fetch vadd")]
+    #[command(after_help = "Examples:\n  devlease ip fetch\n  devlease ip fetch vadd vadd:1.4")]
     Fetch {
-        /// Only these of the configuration's [[ip]] entries
+        /// Only these of the configuration's [[ip]] entries, or versions of their artifacts
         #[arg(value_name = "NAME")]
         names: Vec<IpId>,
+    },
+    /// Publish files as an OCI artifact, with the credentials of `docker login`, and print its digest
+    #[command(after_help = "Examples:
+  devlease ip push registry.example/fpga/vadd:1.4 u250/top.xclbin u280/top.xclbin
+  devlease ip push vadd:1.5 build/vadd.bit")]
+    Push {
+        /// The artifact, or the name of its [[ip]] entry and a version
+        #[arg(value_name = "ARTIFACT")]
+        target: String,
+        /// A file for each board. Overlays (.dtbo) of the same name and signatures come along
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Trust these certificates too
+        #[arg(long, value_name = "FILE")]
+        ca_file: Option<PathBuf>,
+        /// Take files whatever their headers say, for a plugin with a format of its own
+        #[arg(long)]
+        unchecked: bool,
     },
     /// Delete an IP's files. Cards keep what they hold
     #[command(after_help = "Examples:
@@ -95,6 +113,11 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
             inspect(catalogue, &Cards::find(context)?, &subject, json)
         }
         Command::Fetch { names } => fetch(catalogue, &names),
+        Command::Push { target, files, ca_file, unchecked } => {
+            let options = PushOptions { ca_file, unchecked };
+            let pushed = with_bar("Pushing", |it| catalogue.push(&target, &files, &options, it))?;
+            say(pushed).map(|()| ExitCode::SUCCESS)
+        }
         Command::Remove { subjects } => {
             // All are found first, so that a slip in any name deletes nothing.
             let found = subjects.iter().map(|subject| stored(catalogue, subject));
@@ -146,24 +169,32 @@ fn inspect(
 }
 
 fn fetch(catalogue: &FileCatalogue, names: &[IpId]) -> Result<ExitCode> {
-    let mut sources: Vec<_> = catalogue.sources().iter().collect();
+    let mut sources = if names.is_empty() { catalogue.sources().to_vec() } else { Vec::new() };
     for name in names {
+        let named = catalogue.sources_of(name)?;
         ensure!(
-            sources.iter().any(|source| source.name() == name),
-            "IP \"{name}\" has no URL: give it an [[ip]] entry in the configuration"
+            !named.is_empty(),
+            "IP \"{name}\" has no artifact or URL: give it an [[ip]] entry in the configuration"
         );
+        sources.extend(named);
     }
-    sources.retain(|source| names.is_empty() || names.contains(source.name()));
     if sources.is_empty() {
         say("There is nothing to fetch: the configuration has no [[ip]] entry")?;
     }
-    Ok(for_each(sources, |source| {
+    Ok(for_each(&sources, |source| {
         let (name, url) = (source.name(), printable(&source.to_string()));
-        let build = with_bar(name, |progress| catalogue.fetch(source, progress))
+        let builds = with_bar(name, |progress| catalogue.fetch(source, progress))
             .with_context(|| format!("cannot fetch {name} from {url}"))?;
-        match build.state {
-            BuildState::BadHeader(problem) => say(format_args!("Fetched {name}, but {problem}")),
-            _ => say(format_args!("Fetched {name} from {url}")),
+        let problem = builds.iter().find_map(|build| match &build.state {
+            BuildState::BadHeader(problem) => Some(problem),
+            _ => None,
+        });
+        let digest =
+            builds.iter().find_map(|it| it.ip.digest.as_ref()).filter(|it| !url.ends_with(*it));
+        let digest = digest.map(|digest| format!("@{digest}")).unwrap_or_default();
+        match problem {
+            Some(problem) => say(format_args!("Fetched {name}, but {problem}")),
+            None => say(format_args!("Fetched {name} from {url}{digest}")),
         }
     }))
 }

@@ -53,6 +53,7 @@ impl Cards {
             BuildState::Ready => (State::Ready, None),
             BuildState::NotFetched => (State::NotFetched, None),
             BuildState::BadHeader(problem) => (State::Invalid, Some(problem)),
+            BuildState::Unsigned(problem) => (State::Unsigned, Some(problem)),
             BuildState::Unreadable(problem) => (State::Unreadable, Some(problem)),
         };
         Report {
@@ -62,6 +63,7 @@ impl Cards {
             format: ip.format,
             size,
             sha256: Some(ip.sha256).filter(|sha256| !sha256.is_empty()),
+            digest: ip.digest,
             board: ip.board,
             identity: ip.identity,
             details: ip.details,
@@ -81,6 +83,7 @@ pub(super) struct Report {
     format: String,
     size: Option<u64>,
     sha256: Option<String>,
+    digest: Option<String>,
     board: Option<String>,
     identity: Option<String>,
     details: BTreeMap<String, String>,
@@ -96,6 +99,7 @@ enum State {
     Ready,
     NotFetched,
     Invalid,
+    Unsigned,
     Unreadable,
 }
 
@@ -105,6 +109,7 @@ impl State {
             Self::Ready => ("ready", PLAIN),
             Self::NotFetched => ("not fetched", WARNING),
             Self::Invalid => ("invalid", BAD),
+            Self::Unsigned => ("unsigned", BAD),
             Self::Unreadable => ("unreadable", BAD),
         }
     }
@@ -136,11 +141,12 @@ impl Report {
         let size = self.size.map(|size| ByteSize(size).to_string());
         let facts = [
             ("name", Some(self.name.to_string())),
-            ("path", Some(self.path.clone())),
+            ("path", Some(self.path.clone()).filter(|path| !path.is_empty())),
             ("url", self.url.clone()),
             ("state", Some(self.state.look().0.to_owned())),
             ("size", size),
             ("sha256", self.sha256.clone()),
+            ("digest", self.digest.clone()),
             ("board", self.board.clone()),
             ("identity", self.identity.clone()),
         ];
@@ -164,7 +170,7 @@ pub(super) fn table(reports: &[Report]) -> String {
         let known = matches!(report.state, State::Ready) || !report.fits.is_empty();
         table.row([
             Cell::new(&report.name),
-            Cell::new(&report.format),
+            Cell::maybe(Some(&report.format).filter(|format| !format.is_empty())),
             Cell::maybe(report.board.as_ref()),
             Cell::maybe(report.size.map(ByteSize)),
             Cell::styled(state, style),

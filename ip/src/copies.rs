@@ -1,4 +1,4 @@
-//! The host's copies of containers' IP, within a bound on the disk that they take.
+//! The host's copies of IP that others could change, within a bound on the disk that they take.
 //!
 //! A copy is named `SHA256.FORMAT`, and is locked while a request uses it. A link named after the
 //! original's stamp leads to it, so that a file that hasn't changed isn't copied again.
@@ -111,7 +111,7 @@ impl Copies {
         }
         ensure!(
             total <= budget && count <= MAX_KEPT,
-            "the {} and {MAX_KEPT} files kept for containers' IP are all in use: \
+            "the {} and {MAX_KEPT} files kept for copies of IP are all in use: \
              try again, or raise max_ip_size",
             ByteSize(budget)
         );
