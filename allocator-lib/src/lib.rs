@@ -52,6 +52,7 @@ pub use lifecycle::fence::*;
 pub use lifecycle::{
     AcquireError, Allocator, Asking, Configuration, Configured, Load, OnWait, Rebuilt,
 };
+pub use lifecycle::{Containers, Followed, Occasion};
 pub use model::*;
 pub use report::*;
 pub use store::StoreError;

@@ -13,5 +13,6 @@ pub mod live;
 pub mod logging;
 pub mod oci;
 mod progress;
+pub mod replug;
 pub mod systemd;
 pub mod wrapper;

@@ -1,6 +1,7 @@
 //! The CDI spec through which the engine gives a claim's devices to its containers.
 
 use std::io::ErrorKind;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use allocator_lib::{Grant, LEASE_DIR, Node, files};
@@ -48,8 +49,9 @@ impl ClaimSpec {
         let mut common = ContainerEdits::default();
         common.device_nodes = nodes(&|node| !own.iter().any(|own| own.contains(&node.host)));
         common.mounts = grant.mounts.iter().map(Into::into).collect();
-        let lease_folder = grant.mounts.iter().filter(|it| it.container == Path::new(LEASE_DIR));
-        common.mounts.extend(lease_folder.map(|mount| {
+        let mut lease_folder =
+            grant.mounts.iter().filter(|it| it.container == Path::new(LEASE_DIR));
+        common.mounts.extend(lease_folder.clone().map(|mount| {
             let mut again = Mount::from(mount);
             again.container_path = Path::new(CLAIMS_DIR).join(claim_name);
             again
@@ -65,6 +67,10 @@ impl ClaimSpec {
             Device::new(self.name(index), edits)
         };
         let spec = Spec::new(KIND, own.iter().enumerate().map(device).collect(), common)?;
+        // `devlease refresh` renews the nodes of a device that is plugged in again.
+        let link =
+            |folder: &allocator_lib::Mount| symlink(self.path(), folder.host.join(Spec::LINK));
+        lease_folder.try_for_each(link).context("cannot link the lease to its spec")?;
         let json = serde_json::to_vec_pretty(&spec)?;
         files::make_dir(&self.folder, 0o755)
             .and_then(|()| files::replace(&self.path(), &json, 0o644, |_| Ok(())))

@@ -26,6 +26,7 @@ mod container;
 mod engines;
 mod host;
 mod people;
+mod plugging;
 mod process;
 mod runtime;
 pub mod samples;

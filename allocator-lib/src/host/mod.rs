@@ -15,7 +15,7 @@ pub mod files;
 mod inside;
 mod life;
 mod lineage;
-mod nodes;
+pub(crate) mod nodes;
 mod numa;
 mod pci;
 mod privilege;

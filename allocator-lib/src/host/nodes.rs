@@ -3,7 +3,10 @@
 use std::fs;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 use crate::model::{MarkedNode, Node, NodeEdit, NodeNumber};
 
@@ -56,6 +59,21 @@ impl MarkedNode {
         let by_target = || NodeNumber::of(&self.target).ok().filter(|_| is_unchanged());
         NodeNumber::of(&self.path).ok().or_else(by_target)
     }
+}
+
+/// The node that the kernel has made for the device with these numbers, if it has one.
+pub(crate) fn kernels_node(NodeNumber { block, major, minor }: NodeNumber) -> Option<PathBuf> {
+    let kind = if block { "block" } else { "char" };
+    let uevent = fs::read_to_string(format!("/sys/dev/{kind}/{major}:{minor}/uevent")).ok()?;
+    Some(Path::new("/dev").join(uevent.lines().find_map(|line| line.strip_prefix("DEVNAME="))?))
+}
+
+/// When the node at `path` was made or, before Linux 5.18, last changed.
+pub(crate) fn made_at(path: &Path) -> Option<SystemTime> {
+    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::BTIME | StatxFlags::CTIME).ok()?;
+    let has_birth = found.stx_mask & StatxFlags::BTIME.bits() != 0;
+    let time = if has_birth { found.stx_btime } else { found.stx_ctime };
+    Some(SystemTime::UNIX_EPOCH + Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec))
 }
 
 fn stamp(node: &Path, boot: &str) -> Option<String> {

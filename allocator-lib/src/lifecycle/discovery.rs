@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::seen;
 use super::setup::Setup;
 use crate::host::clock::uptime;
 use crate::host::{Call, files, locate};
@@ -163,9 +164,14 @@ fn discover(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices,
                 format!("it has no node of its own: {} is another's too", device.nodes[0].display())
             }),
         };
+        let is_missing = || device.nodes.iter().any(|node| matches!(node.try_exists(), Ok(false)));
+        device.unplugged |= problem.is_some() && is_missing();
         problem.into_iter().for_each(|problem| device.set_unhealthy(problem));
     }
     drop(owners);
+    if found.capabilities.omits_unplugged && (purpose != Purpose::Look || setup.store.has_begun()) {
+        seen::note(setup, pool, &found);
+    }
     Ok(PoolDevices { is_fresh: true, ..found })
 }
 

@@ -71,7 +71,7 @@ pub(super) fn lift(
     })
 }
 
-fn lift_where(
+pub(super) fn lift_where(
     setup: &Setup,
     is_lifted: impl FnMut(&mut StoredMark) -> bool,
 ) -> Result<Vec<Mark>, StoreError> {

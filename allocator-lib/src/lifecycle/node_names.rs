@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::host::files;
-use crate::model::{Device, Edits, Lease, Node, NodeEdit, PoolName};
+use crate::model::{Device, Edits, Lease, LeasedDevice, Node, NodeEdit, PoolName};
 use crate::store::Store;
 
 const IN_CONTAINERS: &str = "/dev/devlease";
@@ -58,6 +58,15 @@ pub(super) fn link(folder: &Path, nodes: &[Node]) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// The same for the `nodes` that one `device` has now. Its other links could lead to another device.
+pub(super) fn relink(folder: &Path, device: &LeasedDevice, nodes: &[Node]) -> io::Result<()> {
+    let steps = [IN_LEASE_FOLDER, &step(device.pool.as_str()), &step(device.id.as_str())];
+    let links = std::fs::read_dir(folder.join(steps.join("/"))).into_iter().flatten().flatten();
+    let is_stale = |link: &PathBuf| !nodes.iter().any(|node| node.container == *link);
+    links.map(|entry| entry.path()).filter(is_stale).try_for_each(std::fs::remove_file)?;
+    link(folder, nodes)
 }
 
 /// A name as one step of a path.

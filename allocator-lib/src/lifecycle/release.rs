@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::parallel::side_by_side;
 use super::setup::Setup;
-use super::{discovery, liveness, marking, wake};
+use super::{discovery, liveness, marking, revive, wake};
 use crate::host::{Call, Liveness, clock, crash_point, files};
 use crate::model::{
     Design, Device, DeviceId, EventKind, Inventory, LastUser, Lease, LeaseId, LeaseState, Ledger,
@@ -109,10 +109,12 @@ fn end_alone(setup: &Setup, seen: &Lease, cause: Option<ReleaseCause>) -> Result
     if !work.is_empty() {
         transaction = clean_up(setup, transaction, &lease, &work, Arc::new(lock))?;
     }
+    let quarantined = revive::due(setup, &transaction.state, &lease);
     free(setup, transaction, &lease, kept_for)?;
     if let Some(cause) = lease.cause() {
         history::record(&setup.store, released(&lease, cause));
     }
+    revive::try_once(setup, &quarantined);
     Ok(true)
 }
 
@@ -251,9 +253,16 @@ impl CleanUp<'_> {
         let pool = &self.pool.name;
         let is_in_use =
             |id| ledger.leases.iter().any(|it| !it.is_releasing() && it.holds(pool, id));
+        // It can't be reset, and is no worse for that: it is cleared before another user gets it.
+        let is_away = |id: &DeviceId| {
+            let (can, device) = (self.found.capabilities, self.found.inventory.device(id));
+            can.clears
+                && device.map_or(can.omits_unplugged, |it| it.unplugged && it.connection.is_none())
+                && self.pool.vendor.power_cycle(id).is_none()
+        };
         if self.pool.policy.reset == Reset::Always && !lease.owner.is_maintenance() {
             let ids = lease.in_pool(pool).map(|device| &device.id);
-            self.resets = ids.filter(|id| !is_in_use(id)).cloned().collect();
+            self.resets = ids.filter(|id| !is_in_use(id) && !is_away(id)).cloned().collect();
         }
     }
 

@@ -7,7 +7,7 @@ use super::error::AcquireError;
 use super::facts::Facts;
 use super::fence::observe;
 use super::setup::Setup;
-use super::{discovery, overlap};
+use super::{discovery, overlap, seen};
 use crate::host::clock;
 use crate::model::{
     Build, Caller, Claim, Count, Identity, Ip, IpId, LATER_OPTIONS, LeaseId, OPTIONS, Owner,
@@ -167,7 +167,7 @@ fn devices(
         discovery::for_lease(setup, pool)
     };
     let error = match found.and_then(|it| overlap::check(setup, pool, &it).map(|()| it)) {
-        Ok(found) => return Ok(found),
+        Ok(found) => return Ok(seen::with_unplugged(setup, pool, found)),
         Err(error) => error,
     };
     let last_known = match (earlier, cordon_on(setup, &claim.pool)) {
@@ -281,6 +281,12 @@ fn admit(pool: &PoolDevices, claim: &Claim, origin: &str) -> Result<(), String> 
         return Err(format!(
             "pool \"{name}\" does not share its devices. Take `shared` out of the request, or set \
              max_shared for the pool"
+        ));
+    }
+    if claim.shared && claim.ip.is_some() && pool.capabilities.lends_probe {
+        return Err(format!(
+            "holders in pool \"{name}\" get the probe, so no sharer can count on an IP. Take \
+             `shared` out of the request"
         ));
     }
     if pool.policy.reset == Reset::Always && !pool.capabilities.resets {

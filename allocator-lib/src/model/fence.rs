@@ -74,9 +74,6 @@ pub struct Access {
     /// Those of its devices' nodes that other devices have too, and that are never closed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) common: Vec<NodeNumber>,
-    /// The numbers at the grant and now, of nodes that have been plugged in again.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) moved: Vec<(NodeNumber, NodeNumber)>,
     /// The nodes that it may open without holding them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) observes: Vec<NodeNumber>,
@@ -107,10 +104,6 @@ impl Access {
 
     pub(crate) fn made_cgroup(&self) -> Option<&OwnCgroup> {
         self.cgroups.iter().find(|cgroup| cgroup.is_made)
-    }
-
-    pub(crate) fn number_now(&self, granted: NodeNumber) -> NodeNumber {
-        self.moved.iter().find(|(then, _)| *then == granted).map_or(granted, |(_, now)| *now)
     }
 
     /// The ids that the fence knows its cgroups by.

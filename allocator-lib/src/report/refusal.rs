@@ -10,7 +10,7 @@ use crate::host::clock::age;
 use crate::model::{Lease, Waiter, list, printable};
 use crate::schedule::{
     Availability, ClaimView, Mismatch, PoolView, Reason, Schedule, Shortage, Snapshot, Tenure,
-    When, length, may_name, slots,
+    When, is_for_plugging_in, length, may_name, slots,
 };
 
 /// Engines show a refusal in full, so a large pool's is cut short.
@@ -102,7 +102,7 @@ pub(crate) fn refuse<'a>(
     let overhead = length(snapshot, waiter, Some(Duration::ZERO)).unwrap_or_default();
     let advice = match (shortage.when, waited.time, &shortage.reason) {
         (When::Never, _, Reason::Numa(_)) => "Waiting can't help.".into(),
-        (When::Never, ..) => {
+        (When::Never, ..) if !is_for_plugging_in(&schedule.pools, &schedule.claims, shortage) => {
             "Waiting can't help: change the request, or see `devlease status`.".into()
         }
         _ if waited.time.unwrap_or_default() >= waited.limit => format!(

@@ -61,7 +61,9 @@ fn has_profile(device: &Device, wanted: &str) -> bool {
 /// A part matches as an IP's does. A shell's name has its card as a word: `xilinx_u250_gen3x16`.
 fn is_board(device: &Device, wanted: &str) -> bool {
     let is_it = |board: &String| is_same_part(board, wanted) || has_words(board, &words(wanted));
-    device.board.as_ref().is_some_and(is_it)
+    // Where that is only a part, the board's own name is its model.
+    let is_model = |model: &String| has_words(model, &words(wanted));
+    device.board.as_ref().is_some_and(is_it) || device.model.as_ref().is_some_and(is_model)
 }
 
 /// What a claim's `model` means.

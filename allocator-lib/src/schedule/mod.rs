@@ -23,6 +23,7 @@ mod snapshot;
 mod tenure;
 #[cfg(test)]
 mod tests;
+mod unplugged;
 mod walk;
 mod watch;
 mod way;
@@ -35,4 +36,5 @@ pub(crate) use matching::Mismatch;
 pub(crate) use pool_view::{PoolView, Slot, sole_owners};
 pub(crate) use snapshot::{Choices, Holders, Rules, Snapshot};
 pub(crate) use tenure::{Tenure, length};
+pub(crate) use unplugged::is_for_plugging_in;
 pub(crate) use walk::{needless, schedule};

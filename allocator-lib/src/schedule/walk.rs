@@ -6,7 +6,7 @@ use super::keep::Claimed;
 use super::planner::Planner;
 use super::pool_view::PoolView;
 use super::snapshot::Snapshot;
-use super::{calendar, questions, watch, way};
+use super::{calendar, questions, unplugged, watch, way};
 use crate::model::{LeaseId, Waiter};
 
 /// Decides for the queue. If the snapshot has a request of its own, that takes its place there, and
@@ -76,7 +76,9 @@ fn decide<'a>(
     let stay = watch::stay(planner, &shortage, way.as_ref());
     let until = if !stay.inherits.is_empty() {
         waiter.deadline().max(stay.until)
-    } else if waiter.process.is_some() && planner.is_curable(&shortage) {
+    } else if (waiter.process.is_some() && planner.is_curable(&shortage))
+        || unplugged::is_for_plugging_in(planner.pools, &planner.claims, &shortage)
+    {
         // Ill health often passes, so it costs nobody the place that they have waited for.
         until(When::Later)
     } else {

@@ -85,6 +85,16 @@ impl Store {
         self.root.join("volumes").join(volume.as_str())
     }
 
+    /// Whether it has been written to in this boot.
+    pub(crate) fn has_begun(&self) -> bool {
+        self.boot.exists()
+    }
+
+    /// A lock for slow work that must not run twice at once.
+    pub(crate) fn lock_file(&self, work: &str) -> PathBuf {
+        self.root.join(format!("{work}.lock"))
+    }
+
     /// A pool's cached discovery.
     pub(crate) fn inventory_file(&self, pool: &PoolName) -> PathBuf {
         self.boot.join("pools").join(pool.file_name() + ".json")

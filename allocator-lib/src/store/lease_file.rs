@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::{clock, files};
 use crate::model::{
-    Cpuset, Device, DeviceId, Grant, IpId, Lease, LeaseId, LeasedDevice, LifeSigns, Owner,
+    Cpuset, Device, DeviceId, Grant, IpId, Lease, LeaseId, LeasedDevice, LifeSigns, Node, Owner,
     OwnerKind, PoolName,
 };
 
@@ -122,6 +122,20 @@ pub(crate) fn set_ips(folder: &Path, devices: &[LeasedDevice]) -> io::Result<()>
         entry.digest.clone_from(&device.digest);
     }
     rewrite(folder, &file)
+}
+
+/// Makes it name the `nodes` that its device at `position` has now. The caller has the store's lock.
+pub(crate) fn set_nodes(folder: &Path, position: usize, nodes: &[Node]) -> io::Result<()> {
+    let mut file = read(folder)?;
+    if let Some(entry) = file.devices.get_mut(position) {
+        entry.nodes = nodes.iter().map(|node| node.container.clone()).collect();
+    }
+    rewrite(folder, &file)
+}
+
+/// When the grant made `folder`, by the clock that stamps files.
+pub(crate) fn written_at(folder: &Path) -> Option<SystemTime> {
+    folder.join("env").metadata().and_then(|file| file.modified()).ok()
 }
 
 /// Leaves `notice` for the holder, whose grant may not have made `folder` yet. The caller has the

@@ -1,22 +1,25 @@
-//! `devlease refresh`: renews the cache of discovery, and follows devices that have been renumbered.
+//! `devlease refresh`: renews the cache of discovery, and follows devices that are plugged in again.
 
+use std::cell::Cell;
+use std::env;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use allocator_lib::{
-    Allocator, EVENT_TARGET, Lease, Liveness, Node, NodeEdit, NodeNumber, OwnerKind, PoolName,
+    Allocator, Containers, EVENT_TARGET, Followed, Lease, Node, NodeEdit, NodeNumber, Occasion,
+    PoolName,
 };
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail};
 
 use super::output::{counted, exit_code, for_each, listed, say};
 use super::{Context, select};
-use crate::guards::renumbered::{self, Trespass};
-use crate::{live, systemd};
+use crate::replug::Live;
+use crate::systemd;
 
 /// Discover the devices again
 ///
 /// It also brings the fence in line with the config, makes the links in /dev/char that systemd needs,
-/// and keeps each container from another holder's device that has come back under its numbers.
+/// and gives holders the new nodes of devices that have been plugged in again.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   devlease refresh
@@ -25,20 +28,21 @@ pub(super) struct Args {
     /// Only these pools
     #[arg(value_name = "POOL")]
     pools: Vec<PoolName>,
-    /// Discover nothing unless a holder was given the numbers of this new node. For udev
+    /// Only see to the holders and waiters that this new node concerns. For udev
     #[arg(long, value_name = "NODE")]
     added: Option<PathBuf>,
+    /// The same for a node that has gone
+    #[arg(long, value_name = "NODE", conflicts_with = "added")]
+    removed: Option<PathBuf>,
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let allocator = context.allocator()?;
-    if let Some(node) = &args.added {
+    if args.added.is_some() || args.removed.is_some() {
         // It may have gone again already.
-        let Ok(number) = NodeNumber::of(node) else { return Ok(ExitCode::SUCCESS) };
-        if !holders(&allocator)?.iter().any(|lease| renumbered::was_given(lease, number)) {
-            allocator.tidy()?;
-            return Ok(ExitCode::SUCCESS);
-        }
+        let added = args.added.and_then(|node| NodeNumber::of(&node).ok());
+        allocator.tidy()?;
+        return follow_for_udev(&allocator, added.map_or(Occasion::Removed, Occasion::Added));
     }
     let pools = select::pools(&allocator, &args.pools)?;
     // Discovery goes without a cache that it can't write, which here would be no refresh at all.
@@ -58,30 +62,57 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
         say(format_args!("Pool {}: {}{health}", pool.name, counted(devices.len(), "device")))
     });
     allocator.refresh_fence()?;
-    let leases = holders(&allocator)?;
-    let revoked = for_each(renumbered::find(&allocator, &leases), |it| revoke(&allocator, &it));
-    Ok(exit_code([discovered, revoked] == [ExitCode::SUCCESS; 2]))
+    let followed = report(allocator.follow(Occasion::Refresh, &Live(&allocator))?)?;
+    Ok(exit_code([discovered, followed] == [ExitCode::SUCCESS; 2]))
 }
 
-fn holders(allocator: &Allocator) -> Result<Vec<Lease>> {
-    Ok(allocator.leases()?.into_iter().filter(|lease| !lease.is_releasing()).collect())
-}
-
-fn revoke(allocator: &Allocator, Trespass { lease, devices, numbers }: &Trespass) -> Result<()> {
-    let (owner, devices) = (&lease.owner, listed(devices));
-    if allocator.liveness(owner) == Liveness::Dead {
-        return Ok(());
+/// systemd-udevd forbids its programs to mount, so what a container needs is left to a unit of its own.
+fn follow_for_udev(allocator: &Allocator, occasion: Occasion) -> Result<ExitCode> {
+    if env::var_os("SEQNUM").is_none() || !systemd::is_running() {
+        return report(allocator.follow(occasion, &Live(allocator))?);
     }
-    let deny = || {
-        ensure!(owner.kind == OwnerKind::Container, "only a container's access can be taken away");
-        live::revoke(allocator.pid_of(owner).context("its process is unknown")?, &owner.id, numbers)
-    };
-    deny()
-        .with_context(|| {
-            format!("{owner} can open {devices} by its own device's old numbers. End it")
-        })
-        .inspect_err(|error| log::warn!(target: EVENT_TARGET, "{error:#}"))?;
-    let why = format!("{devices} has its device's old numbers");
-    log::warn!(target: EVENT_TARGET, "revoked {owner}: {why}");
-    say(format_args!("Took access from {owner}: {why}. Restart it to give it the new ones"))
+    let deferred = Deferred::default();
+    let mut followed = allocator.follow(occasion, &deferred)?;
+    if !deferred.0.get() {
+        return report(followed);
+    }
+    followed.iter_mut().for_each(|it| it.errors.clear());
+    report(followed)?;
+    let mut unit = Command::new("systemd-run");
+    unit.env("PATH", allocator_lib::host::tool::PATH).args(["--quiet", "--collect", "--wait"]);
+    let status = unit.arg(env::current_exe()?).args(env::args_os().skip(1)).status();
+    Ok(exit_code(status.context("cannot run systemd-run")?.success()))
+}
+
+/// Leaves containers as they are, and notes whether any needs a change.
+#[derive(Default)]
+struct Deferred(Cell<bool>);
+
+impl Containers for Deferred {
+    fn take(&self, _: &Lease, _: &[NodeNumber]) -> Result<()> {
+        self.0.set(true);
+        bail!("that is left for later")
+    }
+
+    fn give(&self, _: &Lease, _: &[(usize, Vec<Node>)]) -> Result<()> {
+        self.0.set(true);
+        Ok(())
+    }
+}
+
+fn report(followed: Vec<Followed>) -> Result<ExitCode> {
+    let mut failures = Vec::new();
+    for Followed { owner, left, returned, errors } in followed {
+        if !left.is_empty() {
+            log::warn!(target: EVENT_TARGET, "revoked {owner}: {} was unplugged", listed(&left));
+            say(format_args!("Took the old nodes of {} from {owner}", listed(&left)))?;
+        }
+        if !returned.is_empty() && errors.is_empty() {
+            log::info!(target: EVENT_TARGET, "returned {} to {owner}", listed(&returned));
+            say(format_args!("Gave the new nodes of {} to {owner}", listed(&returned)))?;
+        }
+        errors.iter().for_each(|error| log::warn!(target: EVENT_TARGET, "{error:#}"));
+        failures.extend(errors);
+    }
+    Ok(for_each(failures, Err))
 }

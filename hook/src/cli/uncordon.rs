@@ -11,7 +11,8 @@ use super::select::Target;
 
 /// Put cordoned or quarantined devices back into service
 ///
-/// Naming a pool or a divided card leaves its devices' own cordons.
+/// Naming a pool or a divided card leaves its devices' own cordons. A quarantined device that has a
+/// `power_cycle` is turned off and on first, and stays quarantined if it doesn't come back.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   devlease uncordon gpu:3
@@ -26,6 +27,13 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let allocator = context.allocator()?;
     let targets = Target::find_all(&allocator, &args.targets)?;
     for target in &targets {
+        if let Some(id) = &target.id
+            && allocator.revive(&target.pool, id)?
+        {
+            say(format_args!("Power-cycled {target}, which ends its quarantine"))?;
+            allocator.uncordon(&target.pool, Some(id))?;
+            continue;
+        }
         match allocator.uncordon(&target.pool, target.id.as_ref())?.is_empty() {
             true => say(format_args!("There was no cordon on {target}"))?,
             false => say(format_args!("Uncordoned {target}"))?,

@@ -7,7 +7,6 @@ mod flag;
 mod gpus;
 mod managed;
 mod removals;
-pub mod renumbered;
 
 use std::path::Path;
 

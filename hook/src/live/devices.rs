@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use allocator_lib::host::bpf::code::Instruction;
 use allocator_lib::host::bpf::{Attached, Program};
 use allocator_lib::host::is_host_root;
 use allocator_lib::{Node, NodeNumber, Permissions};
@@ -58,7 +57,7 @@ pub(super) fn deny(cgroups: &Cgroups, numbers: &[NodeNumber]) -> Result<()> {
     let folder =
         folder.filter(|it| cgroups.is_its_alone(it)).context("it has no cgroup of its own")?;
     if cgroups.unified {
-        add_program(&File::open(&folder)?, &filter::denying(numbers))?;
+        deny_by_program(&File::open(&folder)?, numbers)?;
     } else {
         let (list, opening) =
             (List::of(&folder), Permissions { read: true, write: true, mknod: false });
@@ -67,14 +66,19 @@ pub(super) fn deny(cgroups: &Cgroups, numbers: &[NodeNumber]) -> Result<()> {
     cgroups.unit().map_or(Ok(()), |unit| unit.deny(numbers))
 }
 
-/// Every attached program must agree to an access, so one more narrows it.
-fn add_program(cgroup: &File, code: &[Instruction]) -> Result<()> {
+/// Every attached program must agree to an access, so one more narrows it. A cgroup has room for only
+/// 64, and a board may be unplugged more often, so later numbers go into the same one.
+fn deny_by_program(cgroup: &File, numbers: &[NodeNumber]) -> Result<()> {
     let attached = Attached::to(cgroup)?;
-    if attached.programs.iter().any(|it| it.instructions().is_ok_and(|theirs| theirs == code)) {
-        return Ok(());
-    }
-    ensure!(attached.has_room(), "its runtime allows no second device program");
-    Program::load(code)?.add_to(cgroup)
+    let denied = |it: &Program| filter::denied_by(&it.instructions().ok()?);
+    let Some((old, mut all)) = attached.programs.iter().find_map(|it| Some((it, denied(it)?)))
+    else {
+        ensure!(attached.has_room(), "its runtime allows no second device program");
+        return Program::load(&filter::denying(numbers))?.add_to(cgroup);
+    };
+    all.retain(|number| !numbers.contains(number));
+    all.extend(numbers);
+    Program::load(&filter::denying(&all))?.replace(old, cgroup, attached.flags)
 }
 
 /// The device rules of a v1 cgroup.

@@ -15,10 +15,30 @@ const SCRATCH: u8 = 2;
 
 /// A program that allows what `rules` allow, and leaves every other question to `program`.
 pub(crate) fn widened(program: &Program, rules: &[Rule]) -> Result<Program> {
+    let old = program.instructions()?;
+    if let Some(mut numbers) = denied_by(&old) {
+        numbers.retain(|denied| !rules.iter().any(|(number, _)| number == denied));
+        return Program::load(&denying(&numbers));
+    }
+    // A board that comes back again and again must not make it grow.
+    let answers = rules.iter().map(|rule| answer(*rule, true));
+    let new = answers.filter(|new| !old.as_chunks().0.contains(new)).flatten();
     // Jumps are relative, so the old instructions work wherever they stand.
-    let code: Vec<_> =
-        rules.iter().flat_map(|rule| answer(*rule, true)).chain(program.instructions()?).collect();
-    Program::load(&code)
+    Program::load(&Vec::from_iter(new.chain(old.iter().copied())))
+}
+
+/// The numbers that `code` denies, if [`denying`] has written it.
+pub(super) fn denied_by(code: &[Instruction]) -> Option<Vec<NodeNumber>> {
+    /// The instructions before the first answer.
+    const OPENING: usize = 5;
+    let value = |[.., v0, v1, v2, v3]: Instruction| u32::from_ne_bytes([v0, v1, v2, v3]);
+    let number = |&[_, _, kind, _, major, _, minor, _, _]: &[Instruction; 9]| NodeNumber {
+        block: value(kind) == node_type(true),
+        major: value(major),
+        minor: value(minor),
+    };
+    let numbers = Vec::from_iter(code.get(OPENING..)?.as_chunks().0.iter().map(number));
+    (denying(&numbers) == code).then_some(numbers)
 }
 
 /// A program that denies reading and writing `numbers`, and allows all else.

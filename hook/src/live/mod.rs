@@ -13,6 +13,8 @@ mod mounts;
 mod nodes;
 mod privileges;
 mod root;
+mod running;
+mod running_dev;
 mod unit;
 mod writer;
 
@@ -35,6 +37,7 @@ use self::ids::Ids;
 pub use self::mounts::can_mount;
 pub use self::privileges::{ensure_privileged, keep_capabilities};
 use self::root::Root;
+pub use self::running::Running;
 use crate::oci::{self, Spec};
 
 /// Gives `grant` to the container whose first process is `pid`, and whose root will be `rootfs`.
@@ -110,11 +113,6 @@ pub fn hide(
     } else {
         add_files(&Init::open(pid)?, rootfs, spec, &covers, &[], &[])
     }
-}
-
-/// Keeps the running container `id`, which has the process `pid`, from opening `numbers` again.
-pub fn revoke(pid: u32, id: &str, numbers: &[NodeNumber]) -> Result<()> {
-    devices::deny(&Cgroups::of_running(pid, id)?, numbers)
 }
 
 /// Runs `work` in the mount namespace of `pid`, where the programs that it starts run too. If `pid`

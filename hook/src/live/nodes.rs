@@ -10,15 +10,17 @@ use std::path::Path;
 use allocator_lib::Node;
 use allocator_lib::host::is_host_root;
 use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, StatVfsMountFlags, Uid};
 use rustix::io::Errno;
+use rustix::mount::{MountPropagationFlags, mount_change};
 use serde_json::Value;
 
 use super::ids::Ids;
 use super::mounts::{clone_tree, new_file_system};
 use super::root::{Root, place};
 
-type Owner = (u32, u32);
+pub(super) type Owner = (u32, u32);
 
 pub(super) fn create(
     root: &mut Root,
@@ -69,7 +71,12 @@ fn own_dev(root: &Root, spec: &Value) -> Result<Option<u64>> {
 }
 
 /// Whether the container has the node now, with no need for a mount.
-fn put_in_place(root: &mut Root, dev: Option<u64>, node: &Node, owner: Owner) -> Result<bool> {
+pub(super) fn put_in_place(
+    root: &mut Root,
+    dev: Option<u64>,
+    node: &Node,
+    owner: Owner,
+) -> Result<bool> {
     if let Some(found) = root.find(&node.container)? {
         let it = fs::fstat(&found)?;
         let usable = !fs::fstatvfs(&found)?.f_flag.contains(StatVfsMountFlags::NODEV);
@@ -101,6 +108,21 @@ fn copies(root: &Root, spec: &Value, nodes: &[(&Node, Owner)]) -> Result<Vec<Own
         clone_tree(&folder, name.as_ref(), false)
     };
     root.while_mounted(&folder, || nodes.iter().enumerate().map(copy).collect())?
+}
+
+/// Like [`copies`], for a container that runs. Its namespace is no place for our own mounts any more, so
+/// this is done in one that ends with a thread.
+pub(super) fn detached_copy(node: &Node, owner: Owner) -> Result<OwnedFd> {
+    let copy = || {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        rustix::process::umask(Mode::empty());
+        let mut trees = copies(&Root::open("/dev".as_ref())?, &Value::Null, &[(node, owner)])?;
+        trees.pop().context("there is no copy")
+    };
+    let copied = std::thread::scope(|scope| scope.spawn(copy).join());
+    let copied = copied.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    copied.with_context(|| format!("cannot copy the node {:?}", node.host))
 }
 
 fn set_owner(folder: impl AsFd, name: &Path, (uid, gid): Owner) -> Result<()> {

@@ -33,7 +33,7 @@ fn each_board_of_a_pool_has_its_own_name_part_and_cable() {
     chip(&machine, "xc7a100", 0x0363_1093);
     assert_eq!(machine.run("fpga,ip=large"), "fpga:1-1");
     assert_mentions(&changes(&machine).concat(), &["ft2232 --busdev-num 1:38 --freq 1000000"]);
-    for request in ["fpga,id=210319A1", "fpga,id=1-2", "fpga,model=arty"] {
+    for request in ["fpga,id=210319A1", "fpga,id=1-2", "fpga,board=arty"] {
         assert_eq!(machine.run(request), "fpga:arty");
     }
 }
@@ -81,6 +81,8 @@ fn a_holder_that_may_debug_gets_the_probe_and_leaves_an_unknown_design() {
         assert_eq!(changes(&machine).len(), 1);
         assert_eq!(machine.devices(&["ip"]), ["-", "-"]);
     }
+    machine.configure("jtag", "cable = 'digilent'\ndebug = true\nmax_shared = 2");
+    assert_mentions(&machine.refusal("fpga,shared,ip=blink"), &["probe", "shared"]);
 }
 
 #[test]

@@ -12,5 +12,6 @@ mod lab;
 mod loader;
 mod machine;
 mod manager;
+mod power;
 mod users;
 mod xrt;

@@ -110,7 +110,7 @@ fn udevs_own_properties_match_and_its_links_arrive() {
     machine.link_up("/dev/serial/by-id/acme", "/dev/ttyUSB0");
     machine.link_up("/dev/serial/by-id/lost", "/dev/ttyUSB1");
     assert_eq!(machine.run(Way::Wrapper, "port=all", "ls /dev/serial/by-id"), "acme");
-    assert_eq!(machine.variable_on_host("port", "DEVLEASE_NODES"), "/dev/serial/by-id/acme");
+    assert_mentions(&machine.variable_on_host("port", "DEVLEASE_NODES"), &["/dev/port/A1/ttyUSB0"]);
 }
 
 #[test]

@@ -1,72 +1,137 @@
-//! Devices that are plugged in again, and get numbers that another holder was given.
+//! Devices that are unplugged and plugged in again, under a container that holds them.
 
 use std::fs;
 
+use serde_json::json;
 use test_bundles::{Container, Host, IDLE, Run, Runtime, Way, assert_mentions, wait_until};
 
-use crate::cameras;
+use crate::users::mapped;
+use crate::{cameras, precreated};
 
 fn holder<'h>(host: &'h Host, way: Way, id: &str) -> Container<'h> {
     way.runner(host).start(&way.bundle(host, &format!("cam,id={id}"), IDLE))
 }
 
-fn swap_numbers(host: &Host) {
-    let [first, second, aside] = ["cam0", "cam1", "aside"].map(|name| host.node(name));
-    for (from, to) in [(&first, &aside), (&second, &first), (&aside, &second)] {
-        fs::rename(from, to).unwrap();
-    }
-}
-
-fn probe(host: &Host, holder: &Container, id: &str) -> String {
-    holder.exec(&format!("echo $(probe {} /dev/null)", host.node(id))).ok()
+/// The minor number of the holder's `node`, whether it can open that, and whether it can open each
+/// of the `others` by a node of its own making.
+fn sees(holder: &Container, node: &str, others: &[u32]) -> String {
+    let other = |minor| format!("rm -f /dev/own; mknod /dev/own c 60 {minor}; probe /dev/own;");
+    let others: String = others.iter().map(other).collect();
+    holder.exec(&format!("echo $((0x$(stat -c %T {node}))) $(probe {node}; {others})")).ok()
 }
 
 #[test]
-fn holders_whose_devices_swap_numbers_lose_each_others() {
+fn holders_whose_devices_swap_numbers_keep_their_own_and_lose_each_others() {
     for runtime in Runtime::all() {
-        let host = cameras(runtime, 3);
-        let first = holder(&host, Way::Wrapper, "cam0");
-        let second = holder(&host, Way::Prestart, "cam1");
-        let third = holder(&host, Way::Wrapper, "cam2");
-        swap_numbers(&host);
-        assert_mentions(&host.devlease(&["refresh"]).ok(), &[first.id(), second.id()]);
-        host.devlease(&["refresh"]).ok();
-        assert_eq!(probe(&host, &first, "cam0"), "denied allowed");
-        assert_eq!(probe(&host, &second, "cam1"), "denied allowed");
-        assert_eq!(probe(&host, &third, "cam2"), "allowed allowed");
+        let host = cameras(runtime, 2);
+        let [a, b] = ["cam0", "cam1"].map(|name| host.node(name));
+        let (first, second) =
+            (holder(&host, Way::Wrapper, "cam0"), holder(&host, Way::Prestart, "cam1"));
+        for (of_a, of_b) in [(1, 0), (0, 1)] {
+            host.shell(&format!("mv {a} {a}.aside; mv {b} {a}; mv {a}.aside {b}")).ok();
+            assert_mentions(&host.devlease(&["refresh"]).ok(), &[first.id(), second.id()]);
+            assert_eq!(sees(&first, &a, &[of_b]), format!("{of_a} allowed denied"));
+            assert_eq!(sees(&second, &b, &[of_a]), format!("{of_b} allowed denied"));
+        }
     }
 }
 
 #[test]
-fn udevs_call_acts_only_on_numbers_that_a_holder_was_given() {
+fn an_unplugged_devices_numbers_go_to_another_holder_and_it_comes_back_under_new_ones() {
     let host = cameras(Runtime::default(), 2);
     let node = host.node("cam0");
     let script = format!("while :; do probe {node}; sleep 0.05; done");
     let bundle = host.bundle(&script).request("cam,id=cam0");
     let attached = host.wrapper().launch("run", &bundle, &host.id("attached")).job();
-    wait_until("it runs", || attached.stdout().contains("allowed"));
-    let _second = holder(&host, Way::Wrapper, "cam1");
+    let await_word = |word| wait_until(word, || attached.stdout().trim_end().ends_with(word));
+    await_word("allowed");
 
-    // cam0 stays unplugged, and cam1 comes back under its numbers.
-    fs::rename(&node, host.node("cam1")).unwrap();
-    assert_eq!(host.devlease(&["refresh", "--added", &host.node("other")]).ok(), "");
-    host.devlease(&["refresh", "--added", &host.node("cam1")]).ok();
-    wait_until("it is denied", || attached.stdout().contains("denied"));
-    assert_mentions(&host.syslog("revoked").join("\n"), &["attached", "cam:cam1"]);
+    let old = host.unplug("cam0");
+    await_word("missing");
+    assert_mentions(&host.syslog("revoked").join("\n"), &["attached", "cam:cam0"]);
+    assert_eq!(host.plug("cam1", old, "666"), "");
+    let second = holder(&host, Way::Wrapper, "cam1");
+    assert_mentions(&host.wrapper().refusal(&host.idle_bundle().request("cam")), &["attached"]);
+
+    assert_mentions(&host.plug("cam0", 200, "666"), &["cam:cam0", "attached"]);
+    await_word("allowed");
+    assert_eq!(sees(&second, &host.node("cam1"), &[200]), format!("{old} allowed denied"));
+}
+
+#[test]
+fn a_device_can_come_back_more_often_than_a_cgroup_takes_programs() {
+    let host = cameras(Runtime::fenced(), 1);
+    let bundle = precreated(&host, host.idle_bundle().request("cam"), &[]);
+    let holder = host.runtime().start(&bundle);
+    (100..=166).for_each(|minor| drop(host.plug("cam0", minor, "666")));
+    assert_eq!(
+        sees(&holder, &host.node("cam0"), &[0, 100, 165]),
+        "166 allowed denied denied denied"
+    );
+}
+
+#[test]
+fn a_user_outside_the_nodes_group_opens_the_new_one_even_in_a_user_namespace() {
+    for (way, is_mapped) in [(Way::Prestart, false), (Way::Wrapper, true)] {
+        let host = cameras(Runtime::default(), 1);
+        host.plug("cam0", 0, "660");
+        let user = json!({"uid": 1000, "gid": 1000});
+        let bundle = way.bundle(&host, "cam", IDLE).set("/process/user", user);
+        let holder =
+            way.runner(&host).start(&if is_mapped { mapped(&host, bundle) } else { bundle });
+        let node = host.node("cam0");
+        host.unplug("cam0");
+        assert_eq!(holder.exec(&format!("probe {node}")).ok(), "missing");
+        for minor in [200, 201] {
+            host.plug("cam0", minor, "660");
+            assert_eq!(sees(&holder, &node, &[]), format!("{minor} allowed"));
+        }
+    }
+}
+
+#[test]
+fn a_container_that_shares_the_hosts_nodes_gets_only_the_right_to_open_the_new_one() {
+    let host = cameras(Runtime::default(), 2);
+    let [own, other] = ["cam0", "cam1"].map(|name| host.node(name));
+    let folder = format!("/dev/{}", host.name());
+    let shared = json!({"destination": folder, "source": folder, "options": ["rbind"]});
+    let bundle = Way::Prestart.bundle(&host, "cam,id=cam0", IDLE).push("/mounts", shared);
+    let holder = host.runtime().start(&bundle);
+    fs::rename(&own, &other).unwrap();
+    host.plug("cam0", 200, "666");
+    assert_eq!(sees(&holder, &own, &[]), "200 allowed");
+    assert_eq!(sees(&holder, &other, &[]), "0 denied");
 }
 
 #[test]
 fn holder_keeps_a_device_that_has_only_taken_another_id() {
     let host = cameras(Runtime::default(), 2);
     let [a, b] = ["cam0", "cam1"].map(|name| host.node(name));
-    // A lease's time is in whole seconds, and the nodes must be older.
-    std::thread::sleep(std::time::Duration::from_millis(1100));
-    let holders = ["cam0", "cam1"].map(|id| (holder(&host, Way::Wrapper, id), id));
+    let holders = ["cam0", "cam1"].map(|id| holder(&host, Way::Wrapper, id));
     let devices =
         format!("[{{ id = 'cam0', nodes = [{b:?}] }}, {{ id = 'cam1', nodes = [{a:?}] }}]");
     host.configure(&format!("[pools.cam]\nvendor = 'static'\ndevices = {devices}"));
     host.devlease(&["refresh"]).ok();
-    for (holder, id) in &holders {
-        assert_eq!(probe(&host, holder, id), "allowed allowed");
+    assert_eq!(sees(&holders[0], &a, &[1]), "0 allowed denied");
+    assert_eq!(sees(&holders[1], &b, &[0]), "1 allowed denied");
+}
+
+#[test]
+fn a_request_waits_for_a_device_that_is_unplugged_and_not_for_one_that_never_was() {
+    let host = cameras(Runtime::default(), 1);
+    let pattern = format!("[pools.cam]\nvendor = 'static'\npaths = ['{}*']", host.node("cam0"));
+    let run =
+        |request| host.devlease(&["run", request, "--", "sh", "-c", "echo $DEVLEASE_DEVICES"]);
+    for config in [host.static_pool("cam", 1), pattern] {
+        host.configure(&config);
+        run("cam").ok();
+        host.unplug("cam0");
+        assert_mentions(&run("cam").fails(), &["cam0", "Add wait="]);
+        assert_mentions(&run("cam=2,wait=1h").fails(), &["can't help"]);
+        assert_mentions(&run("cam,id=cam9,wait=1h").fails(), &["no device"]);
+        let mut waiter = run("cam,id=cam0,wait=1h").job();
+        wait_until("it queues", || host.status()["waiting"] != json!([]));
+        host.plug("cam0", 200, "666");
+        assert_eq!(waiter.wait().ok(), "cam:cam0");
     }
 }

@@ -16,7 +16,7 @@ fn guarded_camera(runtime: Runtime) -> (Host, Bundle) {
 }
 
 /// Gives the bundle a user namespace, whose root is the host's user 100000.
-fn mapped(host: &Host, bundle: Bundle) -> Bundle {
+pub(crate) fn mapped(host: &Host, bundle: Bundle) -> Bundle {
     host.command("chown").args(["-hR", "100000:100000"]).arg(bundle.rootfs()).ok();
     let map = json!([{"containerID": 0, "hostID": 100_000, "size": 65_536}]);
     bundle

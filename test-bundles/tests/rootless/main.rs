@@ -5,6 +5,7 @@ mod docker;
 mod images;
 mod load;
 mod podman;
+mod replug;
 
 use std::path::{Path, PathBuf};
 

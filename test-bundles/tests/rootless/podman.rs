@@ -71,7 +71,7 @@ impl<'p> Podman<'p> {
         command
     }
 
-    fn exec(&self, container: &str, script: &str) -> Command {
+    pub(crate) fn exec(&self, container: &str, script: &str) -> Command {
         self.command(&["exec", container, "sh", "-c", &format!("{PROBE}{script}")])
     }
 }

@@ -41,33 +41,6 @@ without_devlease_a_reload_revokes_a_device() {
     remove $name
 }
 
-# The packaged udev rule does it, when the kernel announces a device under a holder's old numbers.
-# Loop devices stand in: `disk` has links to them, as a pool has to udev's stable names.
-loses_old_numbers_for_good() {
-    local first=hooks.runc-old.systemd.first second=wrapper.crun-new.systemd.second rule
-    modprobe loop
-    ln -sf loop0 /dev/disk0
-    ln -sf loop1 /dev/disk1
-    start $first disk,id=disk0
-    start $second disk,id=disk1
-    same "$(inside $first 'probe /dev/disk0')$(inside $second 'probe /dev/disk1')" 'allowed allowed '
-
-    mkdir -p /run/udev/rules.d
-    rule=$(</usr/local/udev/99-devlease.rules)
-    echo "${rule//\/usr\/bin/\/usr\/local\/bin}" >/run/udev/rules.d/99-devlease.rules
-    udevadm control --reload --timeout=1200
-    ln -sf loop1 /dev/disk0
-    ln -sf loop0 /dev/disk1
-    udevadm trigger --action=add --settle /dev/loop0
-    rm /run/udev/rules.d/99-devlease.rules
-    same "$(inside $first 'probe /dev/disk0')$(inside $second 'probe /dev/disk1')" 'denied denied '
-    reload_systemd
-    same "$(inside $first 'probe /dev/disk0 /dev/null')" 'denied allowed '
-    same "$(inside $second 'probe /dev/disk1 /dev/null')" 'denied allowed '
-    remove $first
-    remove $second
-}
-
 deleted_containers_give_their_devices_back() {
     local name
     for name in "${names[@]}"; do remove "$name"; done
@@ -94,7 +67,6 @@ test_systemd() {
     prepare reload_systemd
     each keeps_its_grant_after_an_update_and_a_reload
     check deleted_containers_give_their_devices_back
-    check loses_old_numbers_for_good
 }
 
 # test_cgroupfs RUNTIME...: where the runtime makes the cgroup itself, only an update rewrites it.

@@ -163,6 +163,9 @@ pub struct IntelRdt {
 }
 
 impl Spec {
+    /// The link to a Kubernetes claim's spec, in its lease's folder.
+    pub const LINK: &str = "cdi.json";
+
     /// A checked spec, in the oldest version of CDI that can express it, so that the most engines
     /// load it.
     pub fn new(kind: &str, devices: Vec<Device>, container_edits: ContainerEdits) -> Result<Self> {

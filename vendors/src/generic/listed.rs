@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use allocator_lib::{
     Call, Capabilities, Condition, Device, DeviceId, Edits, Holding, Inventory, MountEdit,
-    NodeEdit, NodeNumber, Usage, Vendor,
+    NodeEdit, NodeNumber, PowerCycle, Usage, Vendor,
 };
 use anyhow::{Context, Result, bail, ensure};
 use glob::{MatchOptions, Pattern};
@@ -58,6 +58,8 @@ struct DeviceKeys {
     model: Option<String>,
     /// For a request's `memory`.
     memory: Option<Size>,
+    /// A command that turns it off and on, for `reset = true` and to end a quarantine.
+    power_cycle: Option<PowerCycle>,
 }
 
 #[derive(Deserialize)]
@@ -96,6 +98,7 @@ struct Listed {
     udev: Option<Rule>,
     /// For each device of the inventory.
     rules: Vec<Option<Rule>>,
+    switches: BTreeMap<DeviceId, PowerCycle>,
     edits: Edits,
 }
 
@@ -107,6 +110,8 @@ pub(super) fn build(settings: Settings<'_>) -> Result<Arc<dyn Vendor>> {
         "it has no devices. List them in devices, or match their nodes with paths or udev"
     );
     let rules = devices.iter_mut().map(|it| Some(it.udev.take()?.within(udev.as_ref()))).collect();
+    let switch = |keys: &mut DeviceKeys| Some((keys.id.clone(), keys.power_cycle.take()?));
+    let switches = devices.iter_mut().filter_map(switch).collect();
     let inventory = Inventory::new(devices.into_iter().map(|keys| keys.device(&root)).collect());
     inventory.validate()?;
     check_distinct(&inventory.devices, |node| Some(node.as_os_str()))?;
@@ -115,7 +120,7 @@ pub(super) fn build(settings: Settings<'_>) -> Result<Arc<dyn Vendor>> {
     let number = |group| if let Group::Number(gid) = group { Some(gid) } else { None };
     (edits.env, edits.groups) = (env, groups.into_iter().filter_map(number).collect());
     edits.validate()?;
-    Ok(Arc::new(Listed { root, inventory, paths, udev, rules, edits }))
+    Ok(Arc::new(Listed { root, inventory, paths, udev, rules, switches, edits }))
 }
 
 /// Refuses a device that has no node of its own, which could give the hardware two holders.
@@ -188,7 +193,7 @@ impl Listed {
             let Some(rule) = rule else { continue };
             match &udev::find(&self.root, rule)[..] {
                 [hardware] => hardware.describe(device),
-                [] => device.set_unhealthy(format!("nothing is plugged in that has {rule}")),
+                [] => device.set_unplugged(format!("nothing is plugged in that has {rule}")),
                 several => device.set_unhealthy(format!(
                     "the devices at {} all have {rule}. Add ID_SERIAL_SHORT or ID_PATH",
                     Vec::from_iter(several.iter().map(|it| it.place.as_str())).join(", ")
@@ -214,7 +219,10 @@ impl Vendor for Listed {
     }
 
     fn capabilities(&self, _facts: &serde_json::Value) -> Capabilities {
+        let omits_unplugged = !self.paths.is_empty() || self.udev.is_some();
         Capabilities {
+            omits_unplugged,
+            resets: !self.switches.is_empty() && self.switches.len() == self.rules.len(),
             follows_links: true,
             inspects: true,
             reports_usage: true,
@@ -296,12 +304,23 @@ impl Vendor for Listed {
         crate::gpu::by_nodes::usage(&self.root, call, devices)
     }
 
-    fn prepare(&self, call: &Call, holding: &Holding) -> Result<Edits> {
+    fn power_cycle(&self, device: &DeviceId) -> Option<&PowerCycle> {
+        self.switches.get(device)
+    }
+
+    fn reset(&self, call: &Call, device: &Device) -> Result<()> {
+        let switch = self.power_cycle(&device.id);
+        switch
+            .context("list it in devices, with power_cycle")?
+            .run(self, call, &device.id)
+            .map(drop)
+    }
+
+    fn prepare(&self, _call: &Call, holding: &Holding) -> Result<Edits> {
         let mut edits = self.edits.clone();
         for device in &holding.devices {
             if udev::has_found(device) {
-                let names = udev::names::edits(&self.root, &call.pool, device, holding.on_host);
-                edits.devices.extend(names);
+                edits.devices.extend(udev::names::edits(&self.root, device));
                 continue;
             }
             for node in &device.nodes {

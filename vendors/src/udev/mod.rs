@@ -6,6 +6,7 @@ mod properties;
 mod rule;
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use allocator_lib::host::Sysroot;
@@ -22,6 +23,8 @@ pub(crate) struct Hardware {
     /// Its name on its bus: a USB port such as `1-2.3`, or a PCI address.
     pub(crate) place: String,
     pub(crate) nodes: Vec<PathBuf>,
+    /// The inode of its folder in sysfs, which is new whenever it is plugged in.
+    connection: String,
     serial_number: Option<String>,
     model: Option<String>,
     bus_id: Option<String>,
@@ -52,6 +55,7 @@ pub(crate) fn find(root: &Sysroot, rule: &Rule) -> Vec<Hardware> {
         let hardware = Hardware {
             place: whole.name(),
             nodes: Vec::new(),
+            connection: whole.0.metadata().map_or(0, |folder| folder.ino()).to_string(),
             serial_number,
             model: all.get("ID_MODEL").map(|model| model.replace('_', " ")),
             bus_id: folder.pci_function().map(|function| function.name()),
@@ -88,14 +92,12 @@ impl Hardware {
         device.aliases.extend((device.id.as_str() != self.place).then(|| self.place.clone()));
         device.model = device.model.take().or_else(|| self.model.clone());
         device.bus_id = device.bus_id.take().or_else(|| self.bus_id.clone());
-        device.attributes.insert(PLACE.into(), self.place.clone());
+        device.names = names::lasting(&device.nodes);
+        device.connection = Some(self.connection.clone());
     }
 }
 
-/// The attribute of a device that was found here.
-const PLACE: &str = "place";
-
 /// Whether `device` was found by its properties.
 pub(crate) fn has_found(device: &Device) -> bool {
-    device.attributes.contains_key(PLACE)
+    device.connection.is_some()
 }

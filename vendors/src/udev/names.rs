@@ -1,33 +1,28 @@
 //! The names under which a holder finds the nodes of hardware that can be plugged in again.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use allocator_lib::host::Sysroot;
-use allocator_lib::{Device, NodeEdit, NodeNumber, PoolName};
+use allocator_lib::{Device, NodeEdit, NodeNumber};
 
 use super::{Folder, properties};
 
-/// In a container, each node is first at a name that lasts, such as /dev/devlease/cam/A1B2/video0 for
-/// the host's video4, and then at the host's own name and links. On the host, it is at its link by id.
-pub(crate) fn edits(
-    root: &Sysroot,
-    pool: &PoolName,
-    device: &Device,
-    on_host: bool,
-) -> Vec<NodeEdit> {
-    let folder =
-        Path::new("/dev/devlease").join(step(pool.as_str())).join(step(device.id.as_str()));
+/// A name that lasts for each of a device's `nodes`, such as video0 for the host's video4.
+pub(super) fn lasting(nodes: &[PathBuf]) -> BTreeMap<String, PathBuf> {
+    let named = nodes.iter().enumerate().map(|(position, node)| {
+        let before = nodes[..position].iter().filter(|it| kind(it) == kind(node));
+        (format!("{}{}", kind(node), before.count()), node.clone())
+    });
+    named.collect()
+}
+
+/// Each node is also at the host's own name and links.
+pub(crate) fn edits(root: &Sysroot, device: &Device) -> Vec<NodeEdit> {
     let mut edits = Vec::new();
-    for (position, node) in device.nodes.iter().enumerate() {
-        let (own, mut links) = (root.host_path(node), links_to(root, node));
-        let names = if on_host {
-            links.retain(|link| link.parent().is_some_and(|it| it.ends_with("by-id")));
-            vec![links.into_iter().next().unwrap_or(own)]
-        } else {
-            let before = device.nodes[..position].iter().filter(|it| kind(it) == kind(node));
-            [vec![folder.join(format!("{}{}", kind(node), before.count())), own], links].concat()
-        };
-        edits.extend(names.into_iter().map(|name| {
+    for node in &device.nodes {
+        let names = [root.host_path(node)].into_iter().chain(links_to(root, node));
+        edits.extend(names.map(|name| {
             let mut edit = NodeEdit::new(node);
             edit.container = Some(name);
             edit
@@ -36,19 +31,13 @@ pub(crate) fn edits(
     edits
 }
 
-/// A name as one step of a path.
-fn step(name: &str) -> String {
-    let escaped = name.replace('%', "%25").replace('/', "%2F");
-    if escaped.starts_with('.') { escaped.replace('.', "%2E") } else { escaped }
-}
-
 /// A node's name up to its number. Those in /dev/bus/usb have only a number.
 fn kind(node: &Path) -> &str {
     let name = node.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     match name.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default() {
         "" => "usb",
         // The letters of a disk are its number.
-        disk if disk.starts_with("sd") => "sd",
+        disk if disk.starts_with("sd") || disk.starts_with("vd") => &disk[..2],
         kind => kind,
     }
 }

@@ -94,9 +94,10 @@ fn end_of(lease: &Lease) -> u64 {
 }
 
 fn nodes(lease: &Lease) -> impl Iterator<Item = (&PoolName, NodeNumber)> {
-    lease.devices.iter().flat_map(|device| {
-        device.numbers.iter().map(|number| (&device.pool, lease.access.number_now(*number)))
-    })
+    lease
+        .devices
+        .iter()
+        .flat_map(|device| device.numbers.iter().map(|number| (&device.pool, *number)))
 }
 
 fn own_nodes(lease: &Lease) -> impl Iterator<Item = (&PoolName, NodeNumber)> {

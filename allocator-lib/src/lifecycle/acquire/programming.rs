@@ -376,7 +376,7 @@ pub(super) fn record(
     let mut transaction = store::lock(&reservation.setup.store)?;
     let (ledger, mut quarantines) = (&mut transaction.state.ledger, Vec::new());
     for index in indices {
-        let Reserved { pool, device, ip, design, .. } = &mut reservation.devices[*index];
+        let Reserved { pool, pick, device, ip, design } = &mut reservation.devices[*index];
         let card = ledger.card_mut(&pool.name, &device.id);
         match (ip.as_ref().filter(|_| work == Work::Load), failures.get(index)) {
             (None, None) if unfinished.contains_key(index) => {}
@@ -392,7 +392,7 @@ pub(super) fn record(
                 card.design = Design::Certain { ip: ip.into(), nodes: device.nodes.clone() };
                 if !reservation.lease.is_being_made() {
                     // Its holder is at work, and may have other ways to load.
-                    card.design.lend(true);
+                    card.design.lend(!reservation.pools[pick.pool].capabilities.lends_probe);
                 }
                 let by = own_ip::user_of(&reservation.lease);
                 card.brought =

@@ -32,6 +32,27 @@ pub(crate) fn plan(setup: &Setup, lease: &mut Lease, pools: &[PoolDevices]) {
     });
 }
 
+/// Notes the nodes that `pools` have now, for those that `leases` use. The caller has the lock.
+pub(crate) fn renote(setup: &Setup, leases: &[Lease], pools: &[PoolDevices]) {
+    let is_used = |pool: &&PoolDevices| leases.iter().any(|lease| lease.uses(&pool.name));
+    let used = pools.iter().filter(is_used).map(|pool| (pool.name.clone(), own_nodes(pool)));
+    if setup.store.fence.is_some() {
+        Notes::change(&setup.store, |notes| notes.pools.extend(used));
+    }
+}
+
+/// Notes which nodes of `lease` are never closed, now that its devices have other numbers.
+pub(crate) fn note_common(lease: &mut Lease, pools: &[PoolDevices]) {
+    let mut common = Vec::<NodeNumber>::new();
+    for pool in pools.iter().filter(|pool| lease.uses(&pool.name)) {
+        let own = own_nodes(pool);
+        common.extend(pool.numbers.iter().flatten().filter(|number| !own.contains(number)));
+    }
+    let before = std::mem::take(&mut lease.access.common);
+    let numbers = lease.devices.iter().flat_map(|device| &device.numbers);
+    lease.access.common.extend(numbers.filter(|it| common.contains(it) || before.contains(it)));
+}
+
 /// The nodes of a pool that belong to one device alone, unless that is public.
 pub(super) fn own_nodes(pool: &PoolDevices) -> BTreeSet<NodeNumber> {
     let owners = sole_owners(pool.numbers.iter().map(|numbers| numbers.iter().copied()));

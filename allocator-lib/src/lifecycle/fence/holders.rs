@@ -32,7 +32,7 @@ impl Allocator {
         }
         let mut transaction = store::lock(store)?;
         let (lease, holding) = with_holding(&transaction.state.ledger, id)?;
-        if holding.devices.iter().all(|it| it.numbers.is_empty()) && !lease.access.is_observer() {
+        if holding.devices.iter().all(|it| it.nodes.is_empty()) && !lease.access.is_observer() {
             return Ok(());
         }
         match OwnCgroup::of(process, ordinary_user(lease)) {

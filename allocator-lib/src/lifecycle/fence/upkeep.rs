@@ -10,7 +10,7 @@ use crate::host::{Liveness, is_host_root};
 use crate::lifecycle::setup::Allocator;
 use crate::lifecycle::setup::Setup;
 use crate::lifecycle::{discovery, liveness};
-use crate::model::{FenceMode, FenceSettings, Lease, NodeNumber, Owner, PoolNodes};
+use crate::model::{FenceMode, FenceSettings, Lease, Owner, PoolNodes};
 use crate::store::fence::{self, Notes};
 use crate::store::{self, StoreError, Transaction, records};
 
@@ -146,7 +146,6 @@ fn update(
     for lease in &mut transaction.state.ledger.leases {
         let before = lease.access.clone();
         lease.access.is_over |= dead.contains(lease) && !has_new_joiner(lease);
-        follow_nodes(lease);
         if lease.access != before {
             has_changed = true;
             records::write(store, lease)?;
@@ -157,16 +156,4 @@ fn update(
     }
     transaction.reconcile();
     Ok(())
-}
-
-/// A device that is plugged in again may get other numbers, and leave its own to another. A link by
-/// which it was granted still leads to it.
-fn follow_nodes(lease: &mut Lease) {
-    let devices = lease.devices.iter().filter(|it| it.nodes.len() == it.numbers.len());
-    let nodes = devices.flat_map(|device| device.nodes.iter().zip(&device.numbers));
-    let moved = nodes.filter_map(|(path, then)| {
-        let now = NodeNumber::of(path).unwrap_or(lease.access.number_now(*then));
-        (now != *then && lease.access.is_fenced).then_some((*then, now))
-    });
-    lease.access.moved = moved.collect();
 }

@@ -118,19 +118,8 @@ impl Vendor for Jtag {
         Ok(Inventory::new(devices))
     }
 
-    /// Boards with one part differ in their pins, so an IP may name the board's model instead.
     fn fits(&self, device: &Device, ip: &Ip) -> Result<(), String> {
-        let plain = |name: &String| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-        let is_meant = |model: &&String| ip.board.as_ref().map(plain) == Some(plain(model));
-        let mut models = self.config.written().iter().filter_map(|board| board.model.as_ref());
-        match models.find(is_meant) {
-            None => image::fits_part(device, ip),
-            // What is left to check is that it is a whole design.
-            Some(_) if device.model.iter().any(|it| is_meant(&it)) => {
-                image::fits_part(&Device::new(device.id.clone()), ip)
-            }
-            Some(model) => Err(format!("it is built for the {model}, and this board is none")),
-        }
+        image::fits_part(device, ip)
     }
 
     /// A board can't name its design, but one that was plugged in again has lost it.
@@ -143,11 +132,7 @@ impl Vendor for Jtag {
         matches!(load, Ok(Some(Load { lasting: true, .. })))
     }
 
-    fn prepare(&self, call: &Call, holding: &Holding) -> Result<Edits> {
-        // Whoever comes to share the board must not count on a design that the probe can replace.
-        for device in holding.devices.iter().filter(|_| self.config.debug) {
-            forget_load(call, &self.config.board(&device.id))?;
-        }
+    fn prepare(&self, _call: &Call, holding: &Holding) -> Result<Edits> {
         Ok(sysfs::node_edits(&self.root, holding))
     }
 

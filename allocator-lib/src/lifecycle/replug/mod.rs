@@ -1,0 +1,228 @@
+//! Follows devices that are unplugged and plugged in again, so that they come back to their holders.
+//!
+//! The kernel knows a device by its numbers, and may give it others each time. So a holder first loses
+//! the numbers that have left its device, only then does the ledger free them, and last it gets the
+//! new ones. Each step can be repeated, so the next call mends one that was killed.
+
+mod compare;
+mod record;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use self::compare::{Change, Comparison};
+use super::setup::{Allocator, Setup};
+use super::{discovery, liveness, node_names};
+use crate::host::{Liveness, files};
+use crate::model::{DeviceRef, Lease, Node, NodeNumber, Owner, OwnerKind, PoolDevices, State};
+use crate::store::{self, StoreError};
+use crate::vendor::{Holding, Pool};
+
+/// How long to wait for the calls that udev has made for a device's other nodes.
+const LOCK_LIMIT: Duration = Duration::from_secs(120);
+
+/// Why devices are looked at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// A node with these numbers has appeared.
+    Added(NodeNumber),
+    /// A node has gone.
+    Removed,
+    /// Anything may have happened.
+    Refresh,
+}
+
+/// Changes what the containers of a lease can open. The core knows no containers.
+pub trait Containers {
+    /// Takes their nodes with these `numbers` away, and their right to open any such.
+    fn take(&self, lease: &Lease, numbers: &[NodeNumber]) -> Result<()>;
+
+    /// Gives them what they lack of the nodes of some devices, each with its position in the lease.
+    fn give(&self, lease: &Lease, devices: &[(usize, Vec<Node>)]) -> Result<()>;
+}
+
+/// What has become of one holder's devices.
+#[derive(Debug)]
+pub struct Followed {
+    /// The holder.
+    pub owner: Owner,
+    /// The devices whose former numbers it has lost.
+    pub left: Vec<DeviceRef>,
+    /// Those whose new nodes it has been given.
+    pub returned: Vec<DeviceRef>,
+    /// What has gone wrong.
+    pub errors: Vec<anyhow::Error>,
+}
+
+/// A lease whose devices have changed.
+struct Case<'a> {
+    holding: &'a Lease,
+    changes: Vec<Change<'a>>,
+    /// The lease itself and its joiners, as far as they live.
+    members: Vec<Member<'a>>,
+    report: Followed,
+    /// Whether nobody can use its lost numbers any more.
+    is_cut_off: bool,
+}
+
+struct Member<'a> {
+    lease: &'a Lease,
+    /// For each change, the device's position and the nodes that a grant would have now.
+    devices: Vec<(usize, Vec<Node>)>,
+}
+
+impl Allocator {
+    /// Brings holders, the ledger and the fence in line with the devices that are plugged in now, and
+    /// wakes those who wait for one. It runs a vendor's tool only if a held device's nodes have changed.
+    pub fn follow(
+        &self,
+        occasion: Occasion,
+        containers: &dyn Containers,
+    ) -> Result<Vec<Followed>, StoreError> {
+        let setup = self.setup();
+        if !setup.store.has_begun() {
+            return Ok(Vec::new());
+        }
+        let path = setup.store.lock_file("replug");
+        let lock = files::open_lock(&path).and_then(|file| files::lock_within(file, LOCK_LIMIT));
+        let _lock = lock.map_err(StoreError::at(&path))?;
+
+        let state = store::read(&setup.store)?;
+        let has_holder = |it: &&Lease| !it.is_being_made() && !it.is_releasing();
+        let leases = Vec::from_iter(state.ledger.leases.iter().filter(has_holder));
+        let pools = setup.pools.iter().filter_map(|pool| look(setup, pool, &leases, occasion));
+        let pools = Vec::from_iter(pools);
+        let comparison = Comparison::new(setup, &leases, &pools, occasion);
+        let cases = leases.iter().filter_map(|it| Case::new(setup, &state, it, &comparison));
+        let mut cases = Vec::from_iter(cases);
+
+        cases.iter_mut().for_each(|case| case.take(containers));
+        record::all(setup, &pools, &mut cases)?;
+        Ok(cases.into_iter().map(|case| case.give(containers)).collect())
+    }
+
+    /// A process and the id of each running container of `lease`. There is `None` while that is unknown.
+    pub fn containers_of(&self, lease: &Lease) -> Option<Vec<(u32, String)>> {
+        if lease.owner.kind != OwnerKind::Kubernetes {
+            return Some(vec![(self.pid_of(&lease.owner)?, lease.owner.id.clone())]);
+        }
+        // Only the fence learns of a claim's containers. Their cgroups are named after them.
+        let containers = lease.access.cgroups.iter().filter_map(|cgroup| {
+            let path = cgroup.path.to_string_lossy();
+            let id = path.rsplit(|c: char| !c.is_ascii_hexdigit()).find(|word| word.len() == 64);
+            Some((cgroup.pids().into_iter().min()?, id.unwrap_or(&lease.owner.id).to_owned()))
+        });
+        lease.access.is_fenced.then(|| containers.collect())
+    }
+
+    /// The folder that the holder of `lease` sees as /run/devlease.
+    pub fn folder_of(&self, lease: &Lease) -> PathBuf {
+        self.setup().store.lease_dir(&lease.id)
+    }
+}
+
+/// The pool's devices, if they are cheap to find or those that are held may have changed.
+fn look(setup: &Setup, pool: &Pool, leases: &[&Lease], occasion: Occasion) -> Option<PoolDevices> {
+    let mut held = leases.iter().flat_map(|lease| lease.in_pool(&pool.name));
+    let found = if held.any(|device| compare::is_stirred(device, occasion)) {
+        discovery::renewed(setup, pool)
+    } else if pool.vendor.never_blocks() {
+        discovery::current(setup, pool)
+    } else {
+        return discovery::known(setup, pool).filter(|_| occasion == Occasion::Refresh);
+    };
+    found.inspect_err(|error| log::warn!("{error}")).ok()
+}
+
+impl<'a> Case<'a> {
+    fn new(
+        setup: &Setup,
+        state: &'a State,
+        holding: &'a Lease,
+        comparison: &Comparison<'a>,
+    ) -> Option<Self> {
+        let changes = Some(comparison.changes(holding)).filter(|it| !it.is_empty())?;
+        let (left, returned, mut errors) = (Vec::new(), Vec::new(), Vec::new());
+        let is_live = |it: &&Lease| {
+            !it.is_releasing() && liveness::of_owner(setup, &it.owner).0 != Liveness::Dead
+        };
+        let member = |lease| {
+            let devices = changes.iter().filter_map(|change| {
+                let nodes =
+                    nodes(setup, lease, holding, change).map_err(|error| errors.push(error));
+                Some((change.position, nodes.ok()?))
+            });
+            Member { lease, devices: devices.collect() }
+        };
+        let members = state.ledger.with_joiners(&holding.id).filter(is_live).map(member);
+        let members = Some(Vec::from_iter(members)).filter(|it| !it.is_empty())?;
+        let report = Followed { owner: holding.owner.clone(), left, returned, errors };
+        Some(Self { holding, changes, members, report, is_cut_off: true })
+    }
+
+    fn lost(&self) -> Vec<NodeNumber> {
+        self.changes.iter().flat_map(|change| change.lost.iter().copied()).collect()
+    }
+
+    /// A process of the host needs only the fence, which follows the ledger.
+    fn in_containers(&self) -> impl Iterator<Item = &Member<'a>> {
+        let is_inside = |owner: &Owner| !owner.is_on_host() && !owner.is_maintenance();
+        self.members.iter().filter(move |member| is_inside(&member.lease.owner))
+    }
+
+    fn take(&mut self, containers: &dyn Containers) {
+        let lost = self.lost();
+        let failures = self.in_containers().filter(|_| !lost.is_empty()).filter_map(|member| {
+            let error = containers.take(member.lease, &lost).err()?;
+            let owner = &member.lease.owner;
+            Some(error.context(format!("{owner} keeps its device's old numbers. Restart it")))
+        });
+        let failures = Vec::from_iter(failures);
+        self.is_cut_off = failures.is_empty();
+        self.report.errors.extend(failures);
+    }
+
+    fn give(mut self, containers: &dyn Containers) -> Followed {
+        if !self.is_cut_off {
+            return self.report;
+        }
+        let failures = self.in_containers().filter_map(|Member { lease, devices }| {
+            let error = containers.give(lease, devices).err()?;
+            Some(error.context(format!("cannot give {} its device's new nodes", lease.owner)))
+        });
+        let failures = Vec::from_iter(failures);
+        self.report.errors.extend(failures);
+        for change in &self.changes {
+            let device = || self.holding.devices[change.position].device();
+            self.report.left.extend((!change.lost.is_empty()).then(device));
+            self.report.returned.extend(change.has_gained.then(device));
+        }
+        self.report
+    }
+}
+
+/// Those nodes of a changed device that a grant to `lease` would have now.
+fn nodes(setup: &Setup, lease: &Lease, holding: &Lease, change: &Change<'_>) -> Result<Vec<Node>> {
+    let Some((found, device)) = change.now.filter(|_| !change.numbers.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let (held, pool) = (&holding.devices[change.position], setup.pool(&found.name));
+    // A vendor may name a node by its device's place among the holder's.
+    let all = holding.in_pool(&held.pool).filter_map(|other| {
+        if other.id == held.id { Some(device) } else { found.inventory.device(&other.id) }
+    });
+    let mut asked = Holding::new(holding.id.clone(), &holding.owner.id, all.cloned().collect());
+    asked.on_host = lease.owner.is_on_host();
+    let mut edits = (pool.context("its pool has gone")?)
+        .look(setup.call(found), move |vendor, call| vendor.prepare(call, &asked))
+        .and_then(|edits| edits.validate().map(|()| edits))
+        .with_context(|| format!("cannot prepare {} for {}", held.device(), lease.owner))?;
+    node_names::complete(&mut edits, &setup.store, lease, &held.pool, std::slice::from_ref(device));
+    let mut paths = BTreeSet::new();
+    let nodes = edits.devices.iter().filter_map(|edit| Node::resolve(edit).ok());
+    let own = nodes.filter(|node| change.numbers.contains(&node.number));
+    Ok(own.filter(|node| paths.insert(node.container.clone())).collect())
+}
