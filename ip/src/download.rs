@@ -50,6 +50,11 @@ impl Download {
         folder::candidate(&self.path).format
     }
 
+    /// Whether the server may have a signature of it.
+    pub(super) fn may_be_signed(&self) -> bool {
+        !self.signatures.is_empty()
+    }
+
     /// Refuses a file with any other hash than the expected one.
     pub(super) fn verify(&self, sha256: &str) -> Result<()> {
         let wanted = &self.sha256;

@@ -213,7 +213,10 @@ impl FileCatalogue {
             }
             Ok(self.describe_remote(source, build))
         };
-        self.remote.look_up(source, Fallback::Refused)?.iter().map(fetch).collect()
+        // One bad file keeps no other board's from the cache.
+        let all: Vec<_> =
+            self.remote.look_up(source, Fallback::Refused)?.iter().map(fetch).collect();
+        all.into_iter().collect()
     }
 
     /// Publishes the files at `paths` as `target`: an artifact, or the name and version of an entry
@@ -317,6 +320,10 @@ impl FileCatalogue {
             Candidate { path: build.file.path.clone(), format: build.file.format(), overlay };
         let mut described = self.describe(source.name(), &file, SILENT);
         (described.url, described.ip.digest) = (Some(source.to_string()), build.digest.clone());
+        // The file was cached before the host asked for its signature.
+        if matches!(described.state, BuildState::Unsigned(_)) && build.file.may_be_signed() {
+            described.state = BuildState::NotFetched;
+        }
         described
     }
 

@@ -105,6 +105,10 @@ fn a_signature_travels_in_an_artifact_and_beside_a_url() {
     assert_mentions(&cards.run("fpga,ip=fft").fails(), &["top.bin", UNSIGNED]);
     lab.sign("top.bin");
     push();
+    cards.set_up("", &entry("", ""));
+    cards.devlease(&["ip", "fetch"]).ok();
+    lab.set_up(&entry("", ""));
+    assert_mentions(&cards.devlease(&["ip", "list"]).ok(), &["not fetched"]);
     assert_eq!(cards.run("fpga,ip=fft").ok(), "c0=fft");
 
     let signature = fs::read_to_string(cards.path("top.bin.sigstore.json")).unwrap();
