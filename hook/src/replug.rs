@@ -43,8 +43,7 @@ impl Live<'_> {
                     return Ok(running);
                 }
             }
-            let may_come = lease.owner.kind == OwnerKind::Container && began.elapsed() < STARTING;
-            ensure!(may_come, "its processes are unknown");
+            ensure!(began.elapsed() < STARTING, "its processes are unknown");
             std::thread::sleep(LOOK_EVERY);
         }
         Ok(Vec::new())

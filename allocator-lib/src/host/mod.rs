@@ -15,6 +15,7 @@ pub mod files;
 mod inside;
 mod life;
 mod lineage;
+pub(crate) mod mounters;
 pub(crate) mod nodes;
 mod numa;
 mod pci;

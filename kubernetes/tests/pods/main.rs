@@ -5,6 +5,7 @@ mod cluster;
 mod ledger;
 mod nvidia;
 mod recovery;
+mod replug;
 mod slices;
 mod workload;
 

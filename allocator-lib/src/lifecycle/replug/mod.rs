@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use self::compare::{Change, Comparison};
 use super::setup::{Allocator, Setup};
 use super::{discovery, liveness, node_names};
-use crate::host::{Liveness, files};
+use crate::host::{Liveness, files, mounters};
 use crate::model::{DeviceRef, Lease, Node, NodeNumber, Owner, OwnerKind, PoolDevices, State};
 use crate::store::{self, StoreError};
 use crate::vendor::{Holding, Pool};
@@ -109,13 +109,15 @@ impl Allocator {
         if lease.owner.kind != OwnerKind::Kubernetes {
             return Some(vec![(self.pid_of(&lease.owner)?, lease.owner.id.clone())]);
         }
-        // Only the fence learns of a claim's containers. Their cgroups are named after them.
-        let containers = lease.access.cgroups.iter().filter_map(|cgroup| {
-            let path = cgroup.path.to_string_lossy();
-            let id = path.rsplit(|c: char| !c.is_ascii_hexdigit()).find(|word| word.len() == 64);
-            Some((cgroup.pids().into_iter().min()?, id.unwrap_or(&lease.owner.id).to_owned()))
-        });
-        lease.access.is_fenced.then(|| containers.collect())
+        let admitted = Vec::from_iter(lease.access.cgroups.iter().flat_map(|it| it.pids()));
+        let pids = mounters::of(&self.folder_of(lease), &admitted);
+        // Their cgroups are named after them.
+        let with_id = |pid: u32| {
+            let paths = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+            let id = paths.rsplit(|c: char| !c.is_ascii_hexdigit()).find(|word| word.len() == 64);
+            Some((pid, id.unwrap_or(&lease.owner.id).to_owned()))
+        };
+        Some(pids.into_iter().filter_map(with_id).collect())
     }
 
     /// The folder that the holder of `lease` sees as /run/devlease.
