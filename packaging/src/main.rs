@@ -9,7 +9,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
-/// Writes man1/ and completions/ for the three programs
+/// Writes man1/ and completions/ for the programs
 #[derive(Parser)]
 struct Args {
     /// The folder to write them into
@@ -25,14 +25,17 @@ fn main() -> Result<()> {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
     }
-    for program in
-        [devlease::cli::Cli::command(), devlease::hooks::Cli::command(), devlease::wrapper::help()]
-    {
+    for program in [
+        devlease::cli::Cli::command(),
+        devlease::hooks::Cli::command(),
+        devlease::wrapper::help(),
+        devlease::engines::nri::Args::command(),
+    ] {
         let mut program = program.disable_help_subcommand(true);
         program.build();
         write_pages(&program, &date, &pages)?;
     }
-    // Nobody types the command lines of the other two.
+    // Nobody types the command lines of the others.
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
         clap_complete::generate_to(
             shell,
@@ -78,7 +81,7 @@ fn ending(command: &Command) -> Roff {
         }
     }
     roff.control("SH", ["SEE ALSO"]);
-    for program in ["devlease", "devlease-hook", "devlease-runtime"] {
+    for program in ["devlease", "devlease-hook", "devlease-nri", "devlease-runtime"] {
         if program != command.get_name() {
             roff.text([bold(program), roman("(1),")]);
         }

@@ -37,7 +37,7 @@ mod way;
 
 pub use bundle::{Bundle, IDLE, PROBE};
 pub use container::{Container, Runner};
-pub use engines::{Containerd, Docker, IMAGE, Podman};
+pub use engines::{Containerd, Crio, Docker, IMAGE, Podman};
 pub use host::Host;
 pub use people::{PROGRAMS, Person, SOCKET};
 pub use process::{Job, Outcome, Run, assert_mentions, wait_until};

@@ -19,6 +19,7 @@ use crate::engines::{Engine, Place, Plan, Programs, RECORDS, Way, dependents};
 #[command(after_help = "Examples:
   devlease configure docker --dry-run
   devlease configure containerd --as-default
+  devlease configure crio --nri
   devlease configure podman --hook
   devlease configure runc --path mybundle
   devlease configure --remove --all")]
@@ -32,6 +33,9 @@ pub(super) struct Args {
     /// Register hooks, not the wrapper
     #[arg(long, conflicts_with = "remove")]
     hook: bool,
+    /// Register the NRI plugin, not the wrapper (containerd and CRI-O)
+    #[arg(long, conflicts_with_all = ["as_default", "hook", "remove"])]
+    nri: bool,
     /// Take devlease out of the engine's configuration
     #[arg(long)]
     remove: bool,
@@ -58,6 +62,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
         return remove(&[place], args.force, args.dry_run, context);
     }
     let way = match (args.hook, args.as_default) {
+        _ if args.nri => Way::Plugin,
         (true, _) => Way::Hooks,
         (_, true) => Way::DefaultWrapper,
         _ => Way::Wrapper,

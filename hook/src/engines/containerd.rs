@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use toml_edit::{Item, Value};
 
 use super::json::{Object, pretty};
+use super::nri::{self, Script};
 use super::text_file::TextFile;
 use super::toml::{Layers, TomlFile, texts, under};
 use super::{NAME, Plan, Programs, Registration, Way, file_at, programs, runc};
@@ -28,6 +29,14 @@ const OUR_ANNOTATIONS: &str = "devlease.io/*";
 /// of 1024 open files that `ctr oci spec` prints, which the plugin drops only from the built-in one.
 const DEFAULT_SPEC: &str = include_str!("containerd-base-spec.json");
 
+const NRI: nri::Keys = nri::Keys {
+    table: &["plugins", "io.containerd.nri.v1.nri"],
+    folder: "plugin_path",
+    socket: "socket_path",
+    obstacles: [("disable", true), ("disable_connections", true)],
+    no_hooks: ["enable", "reject_oci_hook_adjustment"],
+};
+
 struct Config {
     layers: Layers,
     plugin: &'static str,
@@ -36,6 +45,18 @@ struct Config {
 pub(super) fn register(path: &Path, way: Way, programs: &Programs) -> Result<Plan> {
     let mut plan = Plan::default();
     let mut config = Config::read(path)?;
+    config.ensure_cri()?;
+    if way == Way::Plugin {
+        let mut plan = config.script().register(programs)?;
+        if config.plugin == CRI_V2 && config.layers.find(&under(NRI.table, &["disable"])).is_none()
+        {
+            plan.notes.push(format!(
+                "containerd 1.6 has no NRI. For 1.7, set `disable = false` under [plugins.{:?}].",
+                NRI.table[1]
+            ));
+        }
+        return Ok(plan);
+    }
     config.prepare(&mut plan)?;
     let runtime = match way {
         Way::Hooks => config.add_hooks(programs, &mut plan)?,
@@ -55,6 +76,7 @@ pub(super) fn remove(path: &Path) -> Result<Plan> {
     for spec in config.base_specs().iter().filter(|spec| !spec.ends_with(BASE_SPEC_FILE)) {
         runc::remove_hooks(spec, &mut plan)?;
     }
+    config.script().remove(&mut plan)?;
     config.remove_settings()?;
     config.layers.save(&mut plan);
 
@@ -83,6 +105,7 @@ pub(super) fn registrations(path: &Path) -> Result<Vec<Registration>> {
     for spec in config.base_specs() {
         found.extend(runc::registrations(&spec)?);
     }
+    found.extend(config.script().registration()?);
     Ok(found)
 }
 
@@ -130,8 +153,11 @@ impl Config {
         specs.map(PathBuf::from).collect()
     }
 
-    /// Refuses a file in which a runtime would have no effect, and completes a sparse one.
-    fn prepare(&mut self, plan: &mut Plan) -> Result<()> {
+    fn script(&self) -> Script<'_> {
+        Script { keys: &NRI, layers: &self.layers }
+    }
+
+    fn ensure_cri(&self) -> Result<()> {
         let edited = &self.layers.edited;
         let file = edited.file.path.display();
         let disabled = edited.get(&["disabled_plugins"]).map(texts).unwrap_or_default();
@@ -140,6 +166,13 @@ impl Config {
             "{file} disables the CRI plugin, which is all that these settings are for. Take it out \
              of disabled_plugins or, if this containerd serves Docker, run `devlease configure docker`"
         );
+        Ok(())
+    }
+
+    /// Refuses a file in which a runtime would have no effect, and completes a sparse one.
+    fn prepare(&mut self, plan: &mut Plan) -> Result<()> {
+        let edited = &self.layers.edited;
+        let file = edited.file.path.display();
         match edited.get(&["version"]).map(Item::as_integer) {
             Some(Some(2..=4)) => {}
             // Every release since 1.3 reads version 2.

@@ -8,10 +8,12 @@ use anyhow::{Result, ensure};
 use toml_edit::{Item, Value};
 
 use super::drop_in::{Config, Layout};
+use super::nri::{self, Script};
 use super::{NAME, Plan, Programs, Registration, Way};
 
-/// Where the wrapped runtime keeps CRI-O's containers.
-pub(super) const ROOT: &str = "/run/devlease-runtime";
+/// The handler that CRI-O has unless it is told otherwise, and the root of any that names none.
+const BUILT_IN: &str = "crun";
+const BUILT_IN_ROOT: &str = "/run/crun";
 
 const LAYOUT: Layout = Layout {
     main: "crio.conf",
@@ -21,10 +23,17 @@ const LAYOUT: Layout = Layout {
     stages: &["prestart", "poststop"],
 };
 
+const NRI: nri::Keys = nri::Keys {
+    table: &["crio", "nri"],
+    folder: "nri_plugin_dir",
+    socket: "nri_listen",
+    obstacles: [("enable_nri", false), ("nri_disable_connections", true)],
+    no_hooks: ["nri_enable_default_validator", "nri_validator_reject_oci_hook_adjustment"],
+};
+
 /// A handler's settings that belong to its own program, and so are not carried over.
-const OF_THE_PROGRAM: [&str; 6] = [
+const OF_THE_PROGRAM: [&str; 5] = [
     "runtime_path",
-    "runtime_root",
     "runtime_config_path",
     "platform_runtime_paths",
     "inherit_default_runtime",
@@ -34,6 +43,9 @@ const OF_THE_PROGRAM: [&str; 6] = [
 pub(super) fn register(path: &Path, way: Way, programs: &Programs) -> Result<Plan> {
     let mut plan = Plan::default();
     let mut config = read(path)?;
+    if way == Way::Plugin {
+        return script(&config).register(programs);
+    }
     if way == Way::Hooks {
         let podmans = config.hooks_file_of("precreate");
         ensure!(
@@ -49,46 +61,83 @@ pub(super) fn register(path: &Path, way: Way, programs: &Programs) -> Result<Pla
 }
 
 pub(super) fn remove(path: &Path) -> Result<Plan> {
-    read(path)?.remove()
+    let mut plan = read(path)?.remove()?;
+    script(&read(path)?).remove(&mut plan)?;
+    Ok(plan)
 }
 
 pub(super) fn registrations(path: &Path) -> Result<Vec<Registration>> {
-    read(path)?.registrations(|handler| handler.get("runtime_path")?.as_str())
+    let config = read(path)?;
+    let mut found = config.registrations(|handler| handler.get("runtime_path")?.as_str())?;
+    found.extend(script(&config).registration()?);
+    Ok(found)
+}
+
+/// Where the wrapped runtime keeps CRI-O's containers.
+pub(super) fn root(path: &Path) -> Result<String> {
+    Ok(root_of(&read(path)?, NAME))
 }
 
 pub(super) fn read(path: &Path) -> Result<Config> {
     Config::read(&LAYOUT, path, None, &[])
 }
 
+fn script(config: &Config) -> Script<'_> {
+    Script { keys: &NRI, layers: &config.layers }
+}
+
+/// CRI-O asks the default handler about a container that names none, even one from before that was
+/// ours. So ours runs the same program, in the same root.
 fn add_handler(config: &mut Config, programs: &Programs, plan: &mut Plan) -> Result<()> {
-    let wrapper = programs.wrapper_as_path(&config.folder, plan)?;
+    let is_new = config.layers.edited.get(&config.keys(&["runtimes", NAME])).is_none();
+    let model = if is_new { default_handler(config) } else { handler_of_our_root(config) };
+    let runtime =
+        model.as_ref().map(|name| setting(config, name, "runtime_path").unwrap_or(name.clone()));
+    let wrapper = programs.wrapper_in_place_of(runtime.as_deref(), &config.folder, plan)?;
     let mut settings = vec![("runtime_path".to_owned(), Value::from(wrapper))];
-    if config.layers.edited.get(&config.keys(&["runtimes", NAME])).is_none() {
-        // runc and crun can't read each other's state, so the root is not shared.
-        settings.push(("runtime_root".into(), ROOT.into()));
-        settings.extend(carried_over(config, plan));
-    }
+    settings.extend(model.iter().filter(|_| is_new).flat_map(|name| carried_over(config, name)));
     for (key, value) in settings {
         config.layers.set(&config.keys(&["runtimes", NAME, &key]), value)?;
     }
     Ok(())
 }
 
-/// The default handler's settings. Above all, CRI-O's packages keep conmon off the PATH, and a
-/// handler doesn't work without their `monitor_path`.
-fn carried_over(config: &Config, plan: &mut Plan) -> Vec<(String, Value)> {
-    let names = config.default_runtime().into_iter().chain(["crun".into(), "runc".into()]);
-    let mut handlers = names.filter_map(|name| {
-        config.layers.find(&config.keys(&["runtimes", &name]))?.0.as_table_like()
-    });
-    let is_oci =
-        |kind: Option<&Item>| matches!(kind.and_then(Item::as_str), None | Some("" | "oci"));
-    let Some(handler) = handlers.find(|handler| is_oci(handler.get("runtime_type"))) else {
-        return Vec::new();
-    };
-    plan.note_other_runtime(handler.get("runtime_path").and_then(Item::as_str).unwrap_or_default());
-    let settings = handler.iter().filter(|(key, _)| !OF_THE_PROGRAM.contains(key));
+/// The handler that the wrapper is to be a copy of.
+fn default_handler(config: &Config) -> Option<String> {
+    let is_oci = |name: &String| setting(config, name, "runtime_type").is_none_or(|it| it == "oci");
+    let is_listed = |name: &String| config.layers.find(&config.keys(&["runtimes", name])).is_some();
+    let others = [BUILT_IN, "runc"].map(String::from).into_iter().filter(is_listed);
+    let names = config.default_runtime().into_iter().chain(others).chain([BUILT_IN.into()]);
+    names.filter(|name| name != NAME).find(is_oci)
+}
+
+/// The handler that it has been copied from, which may no longer be the default.
+fn handler_of_our_root(config: &Config) -> Option<String> {
+    let default = config.keys(&["default_runtime"]);
+    let defaults = config.layers.all().rev().filter_map(|layer| layer.get(&default)?.as_str());
+    let tables = config.layers.all().filter_map(|layer| layer.get(&config.keys(&["runtimes"])));
+    let listed = tables.filter_map(Item::as_table_like).flat_map(|table| table.iter());
+    let names = defaults.map(String::from).chain(default_handler(config));
+    let mut names = names.chain(listed.map(|(name, _)| name.into()));
+    names.find(|name| name != NAME && root_of(config, name) == root_of(config, NAME))
+}
+
+/// Above all, CRI-O's packages keep conmon off the PATH, and a handler doesn't work without their
+/// `monitor_path`.
+fn carried_over(config: &Config, model: &str) -> Vec<(String, Value)> {
+    let handler = config.layers.find(&config.keys(&["runtimes", model]));
+    let settings = handler.and_then(|(handler, _)| handler.as_table_like()).into_iter();
+    let settings =
+        settings.flat_map(|it| it.iter()).filter(|(key, _)| !OF_THE_PROGRAM.contains(key));
     settings
         .filter_map(|(key, item)| Some((key.to_owned(), item.clone().into_value().ok()?)))
         .collect()
+}
+
+fn root_of(config: &Config, handler: &str) -> String {
+    setting(config, handler, "runtime_root").unwrap_or_else(|| BUILT_IN_ROOT.into())
+}
+
+fn setting(config: &Config, handler: &str, key: &str) -> Option<String> {
+    config.layers.text(&config.keys(&["runtimes", handler, key]))
 }

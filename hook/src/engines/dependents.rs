@@ -17,11 +17,16 @@ pub(crate) fn dependents(place: &Place, holders: &[Owner]) -> Result<BTreeSet<St
     let Some(engine) = place.engine else {
         return Ok(holders.filter(|owner| has_cdi_name(owner)).map(Owner::to_string).collect());
     };
-    // A container keeps the name of its runtime. Hooks are looked up afresh at each start.
-    if engine.registrations(&place.path)?.iter().all(|it| it.way == Way::Hooks) {
+    // A container keeps the name of its runtime. All else is looked up afresh at each start.
+    let mut ways = engine.registrations(&place.path)?.into_iter().map(|it| it.way);
+    if ways.all(|way| matches!(way, Way::Hooks | Way::Plugin)) {
         return Ok(BTreeSet::new());
     }
-    let wrapped = holders.filter(|owner| wrapping_engine(owner) == Some(engine));
+    let crios_root = (engine == Engine::Crio).then(|| crio::root(&place.path)).transpose()?;
+    let wrapped = holders.filter(|owner| match &crios_root {
+        Some(root) => Path::new(&owner.scope) == Path::new(root),
+        None => wrapping_engine(owner) == Some(engine),
+    });
     let mut names: BTreeSet<_> = wrapped.map(Owner::to_string).collect();
     if engine == Engine::Docker {
         let records = Record::all(&docker::data_root(&place.path)?);
@@ -48,7 +53,7 @@ fn wrapping_engine(owner: &Owner) -> Option<Engine> {
     match root.file_name().and_then(|name| name.to_str()) {
         Some("moby") => Some(Engine::Docker),
         Some("k8s.io") => Some(Engine::Containerd),
-        Some(_) => (root == Path::new(crio::ROOT)).then_some(Engine::Crio),
+        Some(_) => None,
         None => {
             let parent = parent_of(owner.life.process()?.pid())?;
             let name = fs::read_to_string(format!("/proc/{parent}/comm")).ok()?;

@@ -10,6 +10,7 @@ mod dependents;
 mod docker;
 mod drop_in;
 mod json;
+pub mod nri;
 mod places;
 mod plan;
 mod podman;
@@ -24,7 +25,7 @@ mod toml;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub(crate) use dependents::dependents;
 pub use places::{Place, RECORDS};
@@ -60,6 +61,8 @@ pub enum Way {
     DefaultWrapper,
     /// Through hooks, for every container.
     Hooks,
+    /// Through the NRI plugin, for every container.
+    Plugin,
 }
 
 /// One mention of devlease in an engine's configuration.
@@ -110,6 +113,10 @@ impl Engine {
     /// The changes that add `way`. Ways that are already there stay.
     pub(crate) fn register(self, path: &Path, way: Way, programs: &Programs) -> Result<Plan> {
         let path = &std::path::absolute(path)?;
+        ensure!(
+            way != Way::Plugin || [Self::Containerd, Self::Crio].contains(&self),
+            "only containerd and CRI-O take the NRI plugin. For {self}, leave --nri out"
+        );
         let plan = match self {
             Self::Docker => docker::register(path, way, programs),
             Self::Containerd => containerd::register(path, way, programs),
@@ -177,6 +184,7 @@ impl fmt::Display for Way {
             Self::Wrapper => "a runtime",
             Self::DefaultWrapper => "the default runtime",
             Self::Hooks => "hooks",
+            Self::Plugin => "an NRI plugin",
         })
     }
 }

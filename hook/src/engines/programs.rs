@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 use super::Plan;
 use super::text_file::TextFile;
 use crate::oci;
+use crate::wrapper::ENGINE_RUNTIME;
 
 const WRAPPER: &str = "devlease-runtime";
 const HOOK: &str = "devlease-hook";
+const PLUGIN: &str = "devlease-nri";
 const LAUNCHER: &str = "devlease-launcher";
 
 /// Where devlease's programs are, and which configuration they are to read.
@@ -41,12 +43,26 @@ impl Programs {
     /// The wrapper for an engine that takes a bare path. To name a configuration, that has to be a
     /// script, which goes into `folder`.
     pub(super) fn wrapper_as_path(&self, folder: &Path, plan: &mut Plan) -> Result<String> {
-        if self.config.is_none() {
+        self.wrapper_in_place_of(None, folder, plan)
+    }
+
+    /// The same for a wrapper that takes over from the engine's `runtime`, and its containers.
+    pub(super) fn wrapper_in_place_of(
+        &self,
+        runtime: Option<&str>,
+        folder: &Path,
+        plan: &mut Plan,
+    ) -> Result<String> {
+        if self.config.is_none() && runtime.is_none() {
             return self.path_of(WRAPPER);
         }
+        let setting = runtime.map(shlex::try_quote).transpose()?;
+        let setting =
+            setting.map(|it| format!("export {ENGINE_RUNTIME}={it}\n")).unwrap_or_default();
         let command = shlex::try_join(self.wrapper()?.iter().map(String::as_str))?;
-        let script =
-            format!("#!/bin/sh\n# Written by devlease configure.\nexec {command} \"$@\"\n");
+        let script = format!(
+            "#!/bin/sh\n# Written by devlease configure.\n{setting}exec {command} \"$@\"\n"
+        );
         let launcher = launcher(folder)?;
         plan.write_with_mode(&launcher, &script, 0o755);
         text(&launcher.path)
@@ -57,6 +73,12 @@ impl Programs {
         let config = self.config.iter().flat_map(|file| ["--config", file]);
         let args = config.chain(words.iter().copied()).map(String::from);
         Ok([self.path_of(HOOK)?].into_iter().chain(args).collect())
+    }
+
+    /// The NRI plugin's path, then the argument that names a configuration.
+    pub(super) fn plugin(&self) -> Result<Vec<String>> {
+        let config = self.config.iter().map(|file| format!("--config={file}"));
+        Ok([self.path_of(PLUGIN)?].into_iter().chain(config).collect())
     }
 
     /// An entry for the `hooks` of an OCI spec.
@@ -118,7 +140,7 @@ pub(super) fn launcher(folder: &Path) -> Result<TextFile> {
 pub(super) fn behind_launcher(program: &Path) -> PathBuf {
     let script = program.ends_with(LAUNCHER).then(|| TextFile::read(program).ok()).flatten();
     let words = script.and_then(|script| shlex::split(&script.text())).unwrap_or_default();
-    words.get(1).map_or(program.to_owned(), PathBuf::from)
+    words.iter().skip_while(|word| *word != "exec").nth(1).map_or(program.to_owned(), PathBuf::from)
 }
 
 /// A path as an engine's configuration holds it.

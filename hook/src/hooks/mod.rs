@@ -117,7 +117,7 @@ fn run(cli: Cli) -> Result<()> {
         Stage::Exec { process } => {
             exec::run(config, &process).inspect_err(|error| log::warn!("{error:#}"))
         }
-        Stage::Nodes(args) => State::read().map(|state| nodes::run(&state, &args)),
+        Stage::Nodes(args) => nodes::run(&State::read()?, &args),
     }
 }
 

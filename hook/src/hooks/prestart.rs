@@ -138,7 +138,8 @@ fn adopt(config: &Config, state: &State, spec: &Spec, lease_id: &LeaseId) -> Res
     let hands_over =
         |args: Vec<_>| args.contains(&lease_id.as_str()) && !args.contains(&"--wrapped");
     let fix = if spec.creation_hooks().any(hands_over) {
-        "Start the container again. If its creation takes long, raise precreate's --expire-after"
+        "Start the container again or, in a pod, create it again. \
+         If Podman takes long to create it, raise precreate's --expire-after"
     } else {
         "Run the bundle with devlease-runtime, on the same config as this hook, \
          or write its spec afresh"

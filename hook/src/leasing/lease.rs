@@ -34,7 +34,9 @@ pub fn acquire(
     signs: impl FnOnce() -> Result<CancelSigns>,
 ) -> Result<(Leases, Grant)> {
     if let Some(holder) = &request.join {
-        image::check_join(spec, &owner.id, (!asking.is_pending).then_some(bundle), holder)?;
+        // Only Podman's precreate stage has no place for its container yet.
+        let has_bundle = !asking.is_pending || bundle.is_absolute();
+        image::check_join(spec, &owner.id, has_bundle.then_some(bundle), holder)?;
     }
     nvidia::add_channels(&mut request, spec, config)?;
     let is_defined = |claim: &Claim| config.pools.iter().any(|pool| pool.name == claim.pool);
@@ -75,7 +77,7 @@ fn queue(
     asking: Asking,
     signs: CancelSigns,
 ) -> Result<Grant> {
-    let cancel = Cancel::new()?;
+    let cancel = asking.cancel.clone().map_or_else(Cancel::new, Ok)?;
     let asking = Asking { cancel: Some(cancel.clone()), ..asking };
     let grant = signs.during(&cancel, || allocator.acquire_with(owner, request, &asking))??;
     if let Some(why) = cancel.reason() {

@@ -83,9 +83,21 @@ impl OwnHook {
         if nodes.is_empty() {
             return Ok(());
         }
-        let nodes = nodes.iter().map(|node| format!("--node={}", json!(node)));
-        let groups = groups.iter().map(|gid| format!("--group={gid}"));
-        journal.push(CREATE_RUNTIME, self.entry(words("nodes", None).chain(nodes).chain(groups)))
+        journal.push(CREATE_RUNTIME, self.entry(about_nodes(nodes.iter().copied(), groups, None)))
+    }
+
+    /// The same hook for a grant, where a spec can't be given `groups`. With their `lease` it also
+    /// allows `nodes`, which the spec then needn't have.
+    pub fn giving(
+        &self,
+        nodes: &[Node],
+        groups: &[u32],
+        lease: Option<&LeaseId>,
+    ) -> allocator_lib::Hook {
+        let entry = self.entry(about_nodes(nodes.iter(), groups, lease));
+        let mut hook = allocator_lib::Hook::new("createRuntime", entry.path());
+        hook.args = entry.args().clone().unwrap_or_default();
+        hook
     }
 
     /// Adds the hook that gives what depends on the image. A user who can't enter the container's
@@ -129,6 +141,16 @@ impl OwnHook {
 fn words<'a>(verb: &'a str, lease: Option<&'a LeaseId>) -> impl Iterator<Item = String> {
     let lease = lease.into_iter().flat_map(|it| ["--lease", it.as_str()]);
     [verb].into_iter().chain(lease).map(String::from)
+}
+
+fn about_nodes<'a>(
+    nodes: impl Iterator<Item = &'a Node>,
+    groups: &[u32],
+    lease: Option<&LeaseId>,
+) -> Vec<String> {
+    let nodes = nodes.map(|node| format!("--node={}", json!(node)));
+    let groups = groups.iter().map(|gid| format!("--group={gid}"));
+    words("nodes", lease).chain(nodes).chain(groups).collect()
 }
 
 /// A hook without an environment of its own inherits the runtime's or, on crun, the container's.

@@ -26,6 +26,10 @@ use self::queued::QueuedFile;
 use crate::oci::{Runtime, Session, WRAPPING};
 use crate::{child, logging};
 
+/// Names the runtime that the engine has run in the same `--root`. It has the containers that we haven't
+/// created, and is wrapped unless the config names another.
+pub(crate) const ENGINE_RUNTIME: &str = "DEVLEASE_ENGINE_RUNTIME";
+
 /// One call of the wrapper.
 struct Call<'a> {
     line: CommandLine<'a>,
@@ -79,7 +83,9 @@ impl Call<'_> {
                     let files = self.line.operands.iter().filter_map(|id| self.note_file(id));
                     files.for_each(|file| file.remove_if_empty());
                 }
-                become_runtime(&self.config_and_runtime().1?, self.line.args)
+                let theirs = engines_runtime().filter(|_| !self.line.operands.is_empty());
+                let runtime = theirs.map_or_else(|| self.config_and_runtime().1, Ok)?;
+                become_runtime(&runtime, self.line.args)
             }
         }
     }
@@ -118,7 +124,8 @@ impl Call<'_> {
     /// names may be their sandbox, so that is kept if it can be read.
     fn config_and_runtime(&self) -> (Result<Config>, Result<PathBuf>) {
         let (config, name) = load_config_or_part(self.config);
-        let runtime = Runtime::find(name.as_deref());
+        let theirs = name.is_none().then(engines_runtime).flatten();
+        let runtime = theirs.map_or_else(|| Runtime::find(name.as_deref()), Ok);
         if let (Err(error), Ok(runtime)) = (&config, &runtime) {
             let which = if name.is_some() { "its runtime" } else { "the default runtime" };
             log::warn!("the config is broken, so only {which} {runtime:?} is used: {error:#}");
@@ -136,6 +143,10 @@ impl Call<'_> {
         let (program, session) = (note.runtime.clone(), note.session.clone());
         Runtime { program, root: self.root.clone(), session }
     }
+}
+
+fn engines_runtime() -> Option<PathBuf> {
+    Runtime::find(Some(&env::var(ENGINE_RUNTIME).ok()?)).ok()
 }
 
 fn load_config(file: Option<&Path>) -> Result<Config> {

@@ -3,6 +3,7 @@
 mod claims;
 mod cluster;
 mod ledger;
+mod nri;
 mod nvidia;
 mod recovery;
 mod replug;

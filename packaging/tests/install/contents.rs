@@ -12,7 +12,7 @@ use crate::machine::{Kind, Machine};
 fn the_programs_run_in_a_root_without_any_library() {
     let machine = Machine::with(Kind::Deb);
     machine.sh("install -Dt empty /usr/bin/devlease*").ok();
-    for program in ["devlease", "devlease-hook"] {
+    for program in ["devlease", "devlease-hook", "devlease-nri"] {
         let version = machine.sh(&format!("chroot empty /{program} --version")).ok();
         assert_eq!(version, format!("{program} {}", env!("CARGO_PKG_VERSION")));
     }

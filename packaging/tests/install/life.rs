@@ -11,6 +11,7 @@ const DAEMON_JSON: &str = "{\n  \"log-level\": \"warn\"\n}\n";
 const REGISTER_EVERYWHERE: &str = "set -e
     for engine in docker containerd crio podman; do devlease configure $engine --as-default; done
     for engine in containerd crio podman; do devlease configure $engine --hook; done
+    devlease configure containerd --nri
     devlease configure docker --path /etc/second-docker/daemon.json
     devlease cdi generate
     devlease cdi generate --dir /run/cdi";
@@ -18,7 +19,7 @@ const REGISTER_EVERYWHERE: &str = "set -e
 /// Every file that engines read on this machine, after its checksum.
 fn engine_files(machine: &Machine) -> String {
     let folders = "/etc/cdi /etc/containerd /etc/containers /etc/crio /etc/docker \
-                   /etc/second-docker /run/cdi /usr/share/containers";
+                   /etc/second-docker /opt/nri /run/cdi /usr/share/containers";
     let find = "-type f ! -name '*.bak' ! -name '*.removed' -exec md5sum {} +";
     machine.sh(&format!("find {folders} {find} | sort")).ok()
 }

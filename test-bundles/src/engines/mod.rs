@@ -4,6 +4,7 @@
 //! that file before `start`.
 
 mod containerd;
+mod crio;
 mod docker;
 mod podman;
 
@@ -14,6 +15,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 pub use containerd::Containerd;
+pub use crio::Crio;
 pub use docker::Docker;
 pub use podman::Podman;
 

@@ -5,36 +5,11 @@ use std::fs;
 use serde_json::Value;
 use test_bundles::{Containerd, Generation, Host, Run, Runtime, assert_mentions, program};
 
-use crate::cri::Cri;
+use crate::cri::{Cri, Options, Pods};
 use crate::story::{self, Containers, HOOKS, WRAPPER};
 
-/// Gives each container a pod, whose annotation holds the request.
-struct Pods<'h> {
-    containerd: &'h Containerd<'h>,
-    cri: Cri<'h>,
-    handler: &'static str,
-}
-
-impl<'h> Pods<'h> {
-    fn new(host: &'h Host, containerd: &'h Containerd<'h>, handler: &'static str) -> Self {
-        Self { containerd, cri: Cri { host, socket: containerd.socket() }, handler }
-    }
-}
-
-impl Containers for Pods<'_> {
-    fn start(&self, ip: Option<&str>) -> Result<String, String> {
-        let request = ip.map(story::request);
-        let annotation = request.as_deref().map(|request| ("devlease.io/request", request));
-        self.cri.start(&self.cri.run_pod(self.handler, annotation.as_slice()), "main", &[])
-    }
-
-    fn exec(&self, id: &str, script: &str) -> String {
-        self.containerd.exec(id, script).ok()
-    }
-
-    fn remove(&self, id: &str) {
-        self.cri.remove(id);
-    }
+fn cri<'h>(host: &'h Host, containerd: &Containerd) -> Cri<'h> {
+    Cri { host, socket: containerd.socket() }
 }
 
 fn on_each_containerd(test: impl Fn(&Host, &mut Containerd)) {
@@ -53,8 +28,8 @@ fn configure_and_start(host: &Host, containerd: &mut Containerd, options: &[&str
 fn the_wrapper_leases_by_name_and_then_as_the_default_with_hooks_too() {
     on_each_containerd(|host, containerd| {
         configure_and_start(host, containerd, &[]);
-        story::tell(host, WRAPPER, &Pods::new(host, containerd, "devlease"));
-        Pods::new(host, containerd, "").start(Some("vadd")).unwrap();
+        story::tell(host, WRAPPER, &Pods(&cri(host, containerd), "devlease"));
+        Pods(&cri(host, containerd), "").start(Some("vadd")).unwrap();
         assert_eq!(host.holders(), [""; 0], "runc is still the default");
 
         let wrapper = format!("--runc-binary={}", program("devlease-runtime").display());
@@ -64,9 +39,10 @@ fn the_wrapper_leases_by_name_and_then_as_the_default_with_hooks_too() {
 
         story::configure(host, "containerd", &containerd.config()).arg("--as-default").ok();
         configure_and_start(host, containerd, &["--hook"]);
-        let cri = Cri { host, socket: containerd.socket() };
+        let cri = cri(host, containerd);
         let pod = cri.run_pod("", &[("devlease.io/request.main", "cam=2")]);
-        let [_, main] = ["sidecar", "main"].map(|name| cri.start(&pod, name, &[]).unwrap());
+        let [_, main] =
+            ["sidecar", "main"].map(|name| cri.start(&pod, name, &Options::default()).unwrap());
         assert_eq!(host.holders(), [main.as_str()]);
         assert_eq!(host.held_by(&main), ["cam:cam0", "cam:cam1"]);
         // Only the wrapper can set the variables of the container's own process.
@@ -80,7 +56,7 @@ fn hooks_in_the_base_spec_lease_and_are_all_that_it_changes() {
     on_each_containerd(|host, containerd| {
         let original = fs::read_to_string(containerd.config()).unwrap();
         configure_and_start(host, containerd, &["--hook"]);
-        story::tell(host, HOOKS, &Pods::new(host, containerd, ""));
+        story::tell(host, HOOKS, &Pods(&cri(host, containerd), ""));
         let (has_hooks, ours) = spec_of_a_container(host, containerd);
         assert!(has_hooks);
 
@@ -116,7 +92,7 @@ fn containerd_reads_its_own_default_file_after_the_edit_and_gets_it_back_on_remo
 
 /// Whether a new container has hooks, and the rest of its spec.
 fn spec_of_a_container(host: &Host, containerd: &Containerd) -> (bool, Value) {
-    let id = Pods::new(host, containerd, "").start(None).unwrap();
+    let id = Pods(&cri(host, containerd), "").start(None).unwrap();
     let info = containerd.ctr(&["containers", "info", &id]).ok();
     let mut spec = serde_json::from_str::<Value>(&info).unwrap()["Spec"].take();
     let has_hooks = spec["hooks"].take().is_object();

@@ -13,8 +13,12 @@ const OPENING: &str = "# Commands
 const PLAIN: &str = "Print JSON";
 
 pub(crate) fn page() -> String {
-    let programs =
-        [devlease::cli::Cli::command(), devlease::wrapper::help(), devlease::hooks::Cli::command()];
+    let programs = [
+        devlease::cli::Cli::command(),
+        devlease::wrapper::help(),
+        devlease::hooks::Cli::command(),
+        devlease::engines::nri::Args::command(),
+    ];
     let mut page = OPENING.to_owned();
     for mut program in programs.map(|program| program.disable_help_subcommand(true)) {
         program.build();

@@ -6,7 +6,7 @@ use rustix::fs::Access;
 
 use super::Finding;
 use crate::cli::output::{counted, listed};
-use crate::engines::{Engine, Place, RECORDS, Registration, cdi};
+use crate::engines::{Engine, Place, RECORDS, Registration, Way, cdi, nri};
 
 pub(super) fn all() -> Vec<Finding> {
     let unreadable = |error| Finding::warning("engine", error, "Correct the file, or run as root");
@@ -36,6 +36,11 @@ fn registrations(Place { engine, path }: &Place) -> Result<Vec<Finding>> {
             None => Some(program.clone()),
         };
         match found.is_some_and(|found| rustix::fs::access(found, Access::EXEC_OK).is_ok()) {
+            true if way == Way::Plugin && !nri::is_running(&file) => Finding::warning(
+                "engine",
+                format!("{fact}, but it isn't running"),
+                format!("Check that NRI is on, and then: systemctl restart {engine}"),
+            ),
             true => Finding::ok("engine", fact),
             false => Finding::failure(
                 "engine",

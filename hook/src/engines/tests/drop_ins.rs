@@ -18,15 +18,16 @@ allowed_annotations = ["io.containers.trace-syscall"]
 "#;
 
 #[test]
-fn crios_handler_keeps_the_default_ones_monitor() {
+fn crios_handler_keeps_the_default_ones_runtime_root_and_monitor() {
     let site = Site::with(Engine::Crio, "crio.conf.d/10-crio.conf", PACKAGED);
-    assert!(site.register(Way::DefaultWrapper).contains("/usr/libexec/crio/crun"));
+    site.register(Way::DefaultWrapper);
+    assert!(site.read("devlease-launcher").contains("RUNTIME=/usr/libexec/crio/crun\n"));
     let expected = r#"[crio.runtime]
 default_runtime = "devlease"
 
 [crio.runtime.runtimes.devlease]
-runtime_path = "$DIR/bin/devlease-runtime"
-runtime_root = "/run/devlease-runtime"
+runtime_path = "$DIR/etc/devlease-launcher"
+runtime_root = "/run/crun"
 monitor_path = "/usr/libexec/crio/conmon"
 allowed_annotations = ["io.containers.trace-syscall"]
 "#;

@@ -116,7 +116,7 @@ fn a_configuration_reaches_the_wrapper_through_a_launcher() {
         site.register(Way::Wrapper);
         let words = shlex::split(&site.read("devlease-launcher")).unwrap();
         let command = ["$DIR/bin/devlease-runtime", "--devlease-config", "/srv/it's $(mine).toml"];
-        assert_eq!(words[1..4], command);
+        assert_eq!(words[words.len() - 4..][..3], command);
         assert_eq!(site.ways(), [Way::Wrapper]);
         site.remove();
         assert!(!site.etc().join("devlease-launcher").exists());

@@ -5,6 +5,7 @@ mod containerd;
 mod drop_ins;
 mod files;
 mod json;
+mod nri;
 mod places;
 
 use std::fs;
@@ -26,6 +27,7 @@ impl Site {
         let site = Self { dir: TempDir::new().unwrap(), engine, config: None };
         site.write("../bin/devlease-runtime", "");
         site.write("../bin/devlease-hook", "");
+        site.write("../bin/devlease-nri", "");
         site
     }
 
