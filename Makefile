@@ -18,7 +18,7 @@ test:
 	cargo build --locked
 	scripts/cargo-as-root test --locked --no-fail-fast \
 		-p allocator-lib -p devlease-settings -p devlease-ip -p devlease-transfer \
-		-p devlease-vendors -p devlease-config -p devlease -p test-bundles -p check-layers -p write-reference
+		-p devlease-vendors -p devlease-config -p devlease -p devlease-nri -p test-bundles -p check-layers -p write-reference
 
 test-k8s:
 	scripts/test-k8s

@@ -76,7 +76,7 @@ pub(super) fn remove(path: &Path) -> Result<Plan> {
     for spec in config.base_specs().iter().filter(|spec| !spec.ends_with(BASE_SPEC_FILE)) {
         runc::remove_hooks(spec, &mut plan)?;
     }
-    config.script().remove(&mut plan)?;
+    config.script().remove(&mut plan);
     config.remove_settings()?;
     config.layers.save(&mut plan);
 
@@ -105,7 +105,7 @@ pub(super) fn registrations(path: &Path) -> Result<Vec<Registration>> {
     for spec in config.base_specs() {
         found.extend(runc::registrations(&spec)?);
     }
-    found.extend(config.script().registration()?);
+    found.extend(config.script().registration());
     Ok(found)
 }
 

@@ -62,14 +62,14 @@ pub(super) fn register(path: &Path, way: Way, programs: &Programs) -> Result<Pla
 
 pub(super) fn remove(path: &Path) -> Result<Plan> {
     let mut plan = read(path)?.remove()?;
-    script(&read(path)?).remove(&mut plan)?;
+    script(&read(path)?).remove(&mut plan);
     Ok(plan)
 }
 
 pub(super) fn registrations(path: &Path) -> Result<Vec<Registration>> {
     let config = read(path)?;
     let mut found = config.registrations(|handler| handler.get("runtime_path")?.as_str())?;
-    found.extend(script(&config).registration()?);
+    found.extend(script(&config).registration());
     Ok(found)
 }
 

@@ -72,28 +72,22 @@ impl Script<'_> {
             [format!("--socket={socket}"), format!("--script={}", programs::text(&file.path)?)];
         let line = [programs.plugin()?, more.into()].concat();
         let command = shlex::try_join(line.iter().map(String::as_str))?;
-        // The engine kills what it has launched when an answer is late, and so only this shell.
-        let script = format!(
-            "#!/bin/sh\n{}\n{command} --engine=\"$PPID\" <&3 3<&- &\nexec 3<&-\nwait\n",
-            self.mark()
-        );
+        let script = format!("#!/bin/sh\n{}\n{}", self.mark(), launch(&command));
         let mut plan = Plan::default();
         plan.write_with_mode(&file, &script, 0o755);
         Ok(plan)
     }
 
-    pub(super) fn remove(&self, plan: &mut Plan) -> Result<()> {
-        if let Some(file) = self.own()? {
+    pub(super) fn remove(&self, plan: &mut Plan) {
+        if let Some(file) = self.own() {
             plan.delete(&file);
         }
-        Ok(())
     }
 
-    pub(super) fn registration(&self) -> Result<Option<Registration>> {
-        Ok(self.own()?.and_then(|file| {
-            let program = shlex::split(&file.text())?.first()?.into();
-            Some(Registration { way: Way::Plugin, file: file.path, program })
-        }))
+    pub(super) fn registration(&self) -> Option<Registration> {
+        let file = self.own()?;
+        let program = shlex::split(&file.text())?.first()?.into();
+        Some(Registration { way: Way::Plugin, file: file.path, program })
     }
 
     fn check_settings(&self) -> Result<()> {
@@ -116,9 +110,9 @@ impl Script<'_> {
         }
     }
 
-    /// The script, unless it is missing or another engine's: they share their default folder.
-    fn own(&self) -> Result<Option<TextFile>> {
-        Ok(Some(self.read()?).filter(|file| file.text().lines().any(|line| line == self.mark())))
+    /// The script, unless the operator or another engine has that name: they share their default folder.
+    fn own(&self) -> Option<TextFile> {
+        self.read().ok().filter(|file| file.text().lines().any(|line| line == self.mark()))
     }
 
     fn mark(&self) -> String {
@@ -143,4 +137,11 @@ pub(crate) fn is_running(script: &Path) -> bool {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut lines = processes.filter_map(|it| fs::read_to_string(it.path().join("cmdline")).ok());
     lines.any(|line| line.split('\0').any(|it| it == argument))
+}
+
+/// The shell's lines that give `command` the connection with which an engine has launched the shell.
+///
+/// The engine kills what it has launched when an answer is late, and so only the shell.
+pub fn launch(command: &str) -> String {
+    format!("{command} --engine=\"$PPID\" <&3 3<&- &\nexec 3<&-\nwait\n")
 }

@@ -7,13 +7,26 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 use std::{env, io, thread};
 
 use anyhow::{Context, Result};
+use devlease::engines::nri;
 
 use crate::PAUSE;
+
+/// If an engine has run this program itself, through a link in its folder, becomes the shell that
+/// `devlease configure` would have put there.
+pub(crate) fn become_script_if_linked() -> Result<()> {
+    let link = env::var_os("NRI_PLUGIN_SOCKET").and(env::args_os().next());
+    let Some(link) = link else { return Ok(()) };
+    let script = nri::launch(r#""$0" --script="$1""#);
+    let error =
+        Command::new("/bin/sh").args(["-c", &script]).arg(env::current_exe()?).arg(link).exec();
+    Err(error).context("cannot run /bin/sh")
+}
 
 /// Takes any connection off stdin. Left there, it would hide the server's end from the engine.
 pub(crate) fn take_connection() -> Result<Option<UnixStream>> {

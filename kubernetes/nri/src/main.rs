@@ -40,6 +40,9 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
+    if args.engine.is_none() {
+        launch::become_script_if_linked()?;
+    }
     let engine = args.engine.map(Process::with_pid).transpose().context("the engine has ended")?;
     let is_wanted = || {
         engine.is_none_or(|engine| engine.liveness() != Liveness::Dead)

@@ -1,13 +1,13 @@
 //! The NRI plugin, as containerd 2 and CRI-O launch it.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use test_bundles::{
-    Cgroups, Containerd, Crio, Generation, Host, Run, Runtime, assert_mentions, wait_until,
+    Cgroups, Containerd, Crio, Generation, Host, Run, Runtime, assert_mentions, program, wait_until,
 };
 
 use crate::cri::{Cri, NOT_READY, Options, Pods};
@@ -274,5 +274,29 @@ fn slow_work_and_a_plugin_that_is_dropped_or_killed_lose_nothing() {
         let mut holders = [holder, cri.start(&late, "main", plain).unwrap()];
         holders.sort();
         assert_eq!(host.holders(), holders);
+    });
+}
+
+#[test]
+fn a_link_in_the_engine_s_folder_serves_and_nvidia_s_driver_reaches_the_linker_s_cache() {
+    on_each_engine(AMPLE, |rig| {
+        let (host, link) = (rig.host, rig.host.path("plugins/90-devlease"));
+        fs::remove_file(&link).unwrap();
+        symlink(program("devlease-nri"), link).unwrap();
+        rig.restart();
+
+        let card = "GPU UUID: GPU-00000000-1111-2222-3333-444444444444\nDevice Minor: 0\n";
+        host.write("machine/proc/driver/nvidia/gpus/0000:1a:00.0/information", card);
+        host.write("machine/proc/driver/nvidia/version", "NVRM version: 580.95.05\n");
+        let script = r#"set -e; cd machine; mkdir -p dev usr/lib64; cp -a "$0" "$1" dev
+            for name in libcuda libnvidia-ml; do
+                cc -shared -xc /dev/null -Wl,-soname,$name.so.1 -o usr/lib64/$name.so.580.95.05
+            done"#;
+        host.shell(script).args(["nvidia0", "nvidiactl"].map(|name| host.node(name))).ok();
+        let root = json!(host.path("machine"));
+        host.configure(&format!("sysroot = {root}\n[pools.gpu]\nvendor = 'nvidia'"));
+
+        let look = "echo $(probe /dev/nvidia0) $(strings /etc/ld.so.cache | grep -c ^libcuda.so.1)";
+        assert_eq!(rig.cri.exec(&rig.start("gpu").unwrap(), look), "allowed 1");
     });
 }
