@@ -9,11 +9,13 @@ use toml_edit::{Item, Value};
 
 use super::drop_in::{Config, Layout};
 use super::nri::{self, Script};
-use super::{NAME, Plan, Programs, Registration, Way};
+use super::{NAME, Plan, Programs, Registration, Way, programs};
 
 /// The handler that CRI-O has unless it is told otherwise, and the root of any that names none.
 const BUILT_IN: &str = "crun";
 const BUILT_IN_ROOT: &str = "/run/crun";
+
+const SOCKET: &str = "/var/run/crio/crio.sock";
 
 const LAYOUT: Layout = Layout {
     main: "crio.conf",
@@ -61,8 +63,16 @@ pub(super) fn register(path: &Path, way: Way, programs: &Programs) -> Result<Pla
 }
 
 pub(super) fn remove(path: &Path) -> Result<Plan> {
-    let mut plan = read(path)?.remove()?;
-    script(&read(path)?).remove(&mut plan);
+    let (config, mut plan) = (read(path)?, read(path)?.remove()?);
+    script(&config).remove(&mut plan);
+    let launcher = programs::launcher(&config.folder)?.path;
+    if is_in_use(&config, &launcher) {
+        plan.spare(&launcher);
+        plan.notes.push(format!(
+            "{} stays, because CRI-O runs it until it is restarted. Run this again afterwards.",
+            launcher.display()
+        ));
+    }
     Ok(plan)
 }
 
@@ -80,6 +90,14 @@ pub(super) fn root(path: &Path) -> Result<String> {
 
 pub(super) fn read(path: &Path) -> Result<Config> {
     Config::read(&LAYOUT, path, None, &[])
+}
+
+/// Whether CRI-O has started with a handler that names `launcher`. Its socket is as old as it is.
+fn is_in_use(config: &Config, launcher: &Path) -> bool {
+    let socket = config.layers.text(&["crio", "api", "listen"]).unwrap_or_else(|| SOCKET.into());
+    let time = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+    setting(config, NAME, "runtime_path").is_some_and(|program| Path::new(&program) == launcher)
+        && time(socket.as_ref()).zip(time(launcher)).is_some_and(|(start, made)| start >= made)
 }
 
 fn script(config: &Config) -> Script<'_> {

@@ -68,6 +68,11 @@ impl Plan {
         }
     }
 
+    /// Takes back any change to the file at `path`.
+    pub(super) fn spare(&mut self, path: &Path) {
+        self.changes.retain(|change| change.file.path != path);
+    }
+
     /// Notes that the wrapper won't run the runtime that the engine has run so far.
     pub(super) fn note_other_runtime(&mut self, runtime: &str) {
         if !["", "runc", NAME].contains(&runtime) {

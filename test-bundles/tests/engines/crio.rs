@@ -83,8 +83,13 @@ fn containers_outlast_restarts_that_change_the_default_runtime() {
         crio.start();
         assert_eq!(cri.exec(&holder, "echo $DEVLEASE_DEVICES"), "fpga:sim0,cam:cam0");
         cri.remove(&holder);
-        let wrapped = Pods(cri, "").start(None).unwrap();
-        configure_and_start(host, crio, &["--remove"]);
+        let (wrapped, config) = (Pods(cri, "").start(None).unwrap(), crio.config());
+        let remove = || story::configure(host, "crio", &config).arg("--remove").ok();
+        assert_mentions(&remove(), &["devlease-launcher stays"]);
+        assert_eq!(cri.exec(&wrapped, "echo here"), "here");
+        crio.start();
+        remove();
+        assert!(!config.join("devlease-launcher").exists());
         for id in [earlier, wrapped] {
             assert_eq!(cri.exec(&id, "echo here"), "here");
             cri.remove(&id);
