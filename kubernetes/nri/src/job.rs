@@ -40,7 +40,7 @@ type Order = (Spec, SyncSender<Result<Served>>);
 
 #[derive(Default)]
 pub(crate) struct Served {
-    pub(crate) adjustment: Option<Adjustment>,
+    pub(crate) adjustment: Option<Box<Adjustment>>,
     pub(crate) lease: Option<LeaseId>,
 }
 
@@ -132,7 +132,7 @@ fn work(
     };
     drop(reporter.send(Report::Ready));
     let Ok((spec, reply)) = orders.recv_timeout(KEPT_FOR) else { return };
-    let served = |it| Served { adjustment: Some(it), lease: prepared.lease() };
+    let served = |it| Served { adjustment: Some(Box::new(it)), lease: prepared.lease() };
     let served = prepared.adjust(&spec).inspect_err(log).map(served);
     let is_served = served.is_ok();
     if reply.send(served).is_ok() && is_served {

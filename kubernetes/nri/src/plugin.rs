@@ -130,7 +130,9 @@ impl Plugin {
             "CreateContainer" => {
                 let Served { adjustment, lease } = self.create(container, spec, time)?;
                 self.created.insert(container.id.clone(), lease);
-                return Ok(Answer::Done(Created { adjustment }.encode_to_vec()));
+                return Ok(Answer::Done(
+                    Created { adjustment: adjustment.map(|it| *it) }.encode_to_vec(),
+                ));
             }
             "StartContainer" => {
                 self.start(&container.id, spec, time).inspect_err(|_| abort(container))?;
