@@ -22,6 +22,7 @@ use super::client::{self, BrokerError};
 use super::message::{Ask, Holder, Kind, Operation};
 use super::{load, operations};
 use crate::oci;
+use crate::replug::Live;
 
 /// An allocator whose changes take the way that is open to this program.
 pub struct Leases {
@@ -81,13 +82,8 @@ impl Leases {
         }
         let (ip, process) = (file.name().clone(), Process::current()?);
         let (caller, progress) = (asking.caller.clone(), asking.progress.clone());
-        Ok(self.with_file(config, file).allocator.load(&Load {
-            ip,
-            devices,
-            process,
-            caller,
-            progress,
-        })?)
+        let Self { allocator, .. } = self.with_file(config, file);
+        Ok(allocator.load(&Load { ip, devices, process, caller, progress }, &Live(&allocator))?)
     }
 
     /// Leases what `request` asks for to `owner`, which this process is or is about to create.

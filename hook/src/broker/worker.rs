@@ -25,6 +25,7 @@ use super::operations;
 use super::peer::{self, Party};
 use crate::oci;
 use crate::progress::has_room;
+use crate::replug::Live;
 
 /// How long a pending lease waits for its container.
 const PENDING_TIME: Duration = Duration::from_secs(30);
@@ -101,13 +102,11 @@ impl Worker {
                 let (process, progress) =
                     (peer::sender(socket, &file)?, Some(self.line.progress()));
                 let caller = is_users.then(|| session.caller.clone());
-                to_value(session.allocator_with(file)?.load(&Load {
-                    ip,
-                    devices,
-                    process,
-                    caller,
-                    progress,
-                })?)?
+                let (allocator, load) = (
+                    session.allocator_with(file)?,
+                    Load { ip, devices, process, caller, progress },
+                );
+                to_value(allocator.load(&load, &Live(&allocator))?)?
             }
             Ask::MaxIpSize => session.config.max_ip_size.into(),
             Ask::Start { lease, holder } => session.start(&lease, holder, process()?)?.into(),

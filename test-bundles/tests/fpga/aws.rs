@@ -72,6 +72,25 @@ fn only_the_memory_regions_of_the_loaded_image_are_mounted() {
 }
 
 #[test]
+fn a_later_load_is_refused_while_a_container_has_the_memory_regions() {
+    let (machine, mut file) = (machine(), test_bundles::samples::xclbin("aws", [1; 16], 1));
+    machine.configure("aws", "own_ip = true");
+    let host = &machine.host;
+    // Its one section becomes a bitstream that is the image's id.
+    file[456] = 0;
+    file[488..496].copy_from_slice(&AGFI.len().to_le_bytes());
+    file[536..536 + AGFI.len()].copy_from_slice(AGFI.as_bytes());
+    host.write("top.awsxclbin", file);
+    host.devlease(&["hold", "fpga,for=1h", "--name=mine"]).ok();
+    let container = host.wrapper().start(&host.idle_bundle().request("join=mine"));
+    assert_mentions(&host.devlease(&["load", "top.awsxclbin"]).fails(), &["files in sysfs"]);
+    assert_eq!(changes(&machine), [""; 0]);
+    container.delete();
+    host.devlease(&["load", "top.awsxclbin"]).ok();
+    assert_eq!(changes(&machine), [format!("fpga-load-local-image -S 0 -I {AGFI}")]);
+}
+
+#[test]
 fn a_load_counts_only_if_the_slot_reports_that_image() {
     let machine = machine();
     let faults = [

@@ -26,7 +26,11 @@ impl Deref for Cards {
 impl Cards {
     /// Cards that can't say what they hold. `more` follows the pool's own keys.
     pub(crate) fn new(count: usize, more: &str) -> Self {
-        let cards = Self(Host::new());
+        Self::on(Host::new(), count, more)
+    }
+
+    pub(crate) fn on(host: Host, count: usize, more: &str) -> Self {
+        let cards = Self(host);
         for name in (0..count).map(|n| format!("c{n}")).chain(["log".into(), "quirk".into()]) {
             cards.write(format!("cards/{name}"), "");
         }

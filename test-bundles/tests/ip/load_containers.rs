@@ -5,15 +5,24 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::json;
 use test_bundles::{
-    Bundle, Docker, Generation, IDLE, Podman, Run, SOCKET, Way, assert_mentions, program,
-    wait_until,
+    Bundle, Docker, Generation, Host, IDLE, Podman, Run, Runtime, SOCKET, Way, assert_mentions,
+    program, wait_until,
 };
 
 use crate::cards::{Cards, sha256};
 use crate::load::bench;
+use crate::own::ALLOWED;
 
 /// The test image has only /bin in its `PATH`.
 const LOAD: &str = "/usr/bin/devlease load";
+
+/// The option with which Podman calls devlease as a precreate hook.
+pub(crate) fn precreate(cards: &Cards) -> String {
+    let hook = json!({"path": program("devlease-hook"), "args": ["devlease-hook", "precreate"]});
+    let file = json!({"version": "1.0.0", "hook": hook, "when": {"always": true}, "stages": ["precreate"]});
+    cards.write("hooks.d/devlease.json", file.to_string());
+    format!("--hooks-dir={}", cards.path("hooks.d").display())
+}
 
 fn with_builds(cards: &Cards, bundle: Bundle) -> Bundle {
     bundle.push(
@@ -70,6 +79,35 @@ fn a_container_gets_the_program_only_where_it_may_load_and_no_other_use_of_the_b
 }
 
 #[test]
+fn nodes_that_a_load_changes_reach_a_container_and_a_users_command() {
+    let cards = Cards::on(Host::on(Runtime::fenced()), 1, ALLOWED);
+    let [first, second, third] = ["first", "second", "third"].map(|name| cards.node(name));
+    cards.command("chmod").args(["600", &third]).ok();
+    cards.write("cards/node", &first);
+    cards.write("build/second.bin", &second);
+    cards.write("build/third.bin", &third);
+    cards.quirk("[ -z \"$design\" ] || { rm \"$(cat node)\"; echo \"$design\" >node; }");
+    let (ann, bob, _broker) = (cards.person("ann"), cards.person("bob"), cards.serve());
+
+    let container =
+        cards.wrapper().start(&with_builds(&cards, cards.idle_bundle().request("fpga")));
+    let script = format!(
+        "{LOAD} /build/second.bin >&2; probe {first} {second}; cat /run/devlease/lease.json"
+    );
+    assert_mentions(
+        &container.exec(&script).ok(),
+        &["missing\nallowed\n", &second, "\"second.bin\""],
+    );
+    assert_eq!(bob.shell(&format!("probe {second}")).ok(), "denied");
+    container.delete();
+
+    let script = format!(
+        "devlease load ../build/third.bin >&2; probe {third}; cat $DEVLEASE_DIR/lease.json"
+    );
+    assert_mentions(&ann.run(&["fpga"], &script).ok(), &["allowed\n", &third, "\"third.bin\""]);
+}
+
+#[test]
 fn systemd_may_pass_the_two_sockets_in_any_order() {
     let cards = bench(1, "");
     let mut activator = cards.command("systemd-socket-activate");
@@ -108,10 +146,7 @@ fn it_works_under_docker_and_in_podmans_user_namespace_as_any_user() {
     assert_mentions(&docker.exec(&id, &script).ok(), &["holds one.bin"]);
     docker.command(&["rm", "--force", &id]).ok();
 
-    let hook = json!({"path": program("devlease-hook"), "args": ["devlease-hook", "precreate"]});
-    let file = json!({"version": "1.0.0", "hook": hook, "when": {"always": true}, "stages": ["precreate"]});
-    cards.write("hooks.d/devlease.json", file.to_string());
-    let hooks = format!("--hooks-dir={}", cards.path("hooks.d").display());
+    let hooks = precreate(&cards);
     let podman = Podman::new(&cards, Generation::Old);
     let maps = [&hooks, "--uidmap=0:100000:65536", "--gidmap=0:100000:65536"];
     let id = podman.run(&[&options[..], &maps].concat(), IDLE).ok();

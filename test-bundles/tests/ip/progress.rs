@@ -9,6 +9,7 @@ use test_bundles::{
 
 use crate::cards::Cards;
 use crate::load::bench;
+use crate::load_containers::precreate;
 
 /// A loader that says how far it is, waits, and then fails on the designs `bad` and `aes`.
 const TALKATIVE: &str = r#"printf 'Erase \033[32mDONE\033[0m\nLoad: 40%%' >&2; pause
@@ -48,6 +49,8 @@ fn a_shell_sees_the_loaders_words_as_they_come_and_its_error() {
     assert_eq!(cards.loads(), "c0=aes c0=bad c0=vadd c0=bad");
 }
 
+type Engine<'a> = &'a dyn Fn(&[&str]) -> Command;
+
 /// `command` on a terminal of its own.
 fn on_terminal(cards: &Cards, command: &Command) -> Job {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
@@ -65,31 +68,22 @@ fn an_engines_client_sees_them_on_its_terminal_and_the_containers_log_does_not()
     let podman = Podman::new(&cards, Generation::Old);
     let wrapper = format!("--runtime={}", program("devlease-runtime").display());
     let parent = format!("--cgroup-parent=/{}", cards.name());
-    let engines: [(&dyn Fn(&[&str]) -> Command, _); 2] = [
-        (&|args| docker.command(args), "--runtime=devlease"),
-        (&|args| podman.command(args), &*wrapper),
-    ];
-    for (engine, runtime) in engines {
-        for ip in ["vadd", "aes"] {
-            let (name, request) =
-                (format!("--name={ip}"), format!("--env=DEVLEASE_REQUEST=fpga,ip={ip}"));
-            let run = [
-                "run",
-                "--network=none",
-                &parent,
-                runtime,
-                &name,
-                &request,
-                IMAGE,
-                "echo",
-                "at work",
-            ];
-            let mut job = on_terminal(&cards, &engine(&run));
+    let hooks = precreate(&cards);
+    let (docker, podman) =
+        (|args: &[&str]| docker.command(args), |args: &[&str]| podman.command(args));
+    let ways: [(Engine<'_>, &str); 3] =
+        [(&docker, "--runtime=devlease"), (&podman, &wrapper), (&podman, &hooks)];
+    for (engine, way) in ways {
+        let name = cards.id("job");
+        for (ip, end) in [("vadd", "at work"), ("aes", "Load: 41% | CRC error")] {
+            let options = format!("run --network=none {parent} {way} --name={name}-{ip}");
+            let request = format!("--env=DEVLEASE_REQUEST=fpga,ip={ip}");
+            let mut run = engine(&Vec::from_iter(options.split(' ')));
+            let mut job = on_terminal(&cards, run.args([&request, IMAGE, "echo", "at work"]));
             watch(&cards, &mut job, Job::stdout);
-            let end = if ip == "aes" { "Load: 41% | CRC error" } else { "at work" };
             assert_mentions(&job.stdout(), &[end]);
         }
-        let log = engine(&["logs", "vadd"]).outcome();
+        let log = engine(&["logs", &format!("{name}-vadd")]).outcome();
         assert_eq!(log.stdout + &log.stderr, "at work\n");
     }
 }
