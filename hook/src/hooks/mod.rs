@@ -22,7 +22,7 @@ use devlease_config::{Config, PartialConfig};
 
 use self::state::State;
 use crate::broker::Leases;
-use crate::leasing::lease;
+use crate::leasing::{client, lease};
 use crate::logging;
 
 /// Leases devices to a container, as an OCI hook.
@@ -66,10 +66,16 @@ enum Stage {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let cli = Cli::parse();
+    let is_a_start = matches!(cli.stage, Stage::Prestart(_) | Stage::Precreate(_));
+    match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "{}", lease::message(&error));
+            let message = lease::message(&error);
+            let _ = writeln!(io::stderr(), "{message}");
+            if is_a_start {
+                client::report_if_dropped(&message);
+            }
             ExitCode::FAILURE
         }
     }

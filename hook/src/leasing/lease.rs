@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::dockerd::Dockerd;
 use super::watch::CancelSigns;
-use super::{image, loading, nvidia, shipped_ip};
+use super::{client, image, nvidia, shipped_ip};
 use crate::broker::{BrokerError, Leases};
 use crate::oci::docker::Record;
 use crate::oci::{Spec, request, supply};
@@ -56,7 +56,7 @@ pub fn acquire(
         request::add_defaults(&mut request, spec, &allocator)?;
     }
     let has_ip = request.claims.iter().any(|claim| claim.ip.is_some());
-    let asking = Asking { progress: has_ip.then(|| loading::progress(spec, &owner.id)), ..asking };
+    let asking = Asking { progress: has_ip.then(|| client::progress(spec, &owner.id)), ..asking };
     let mut grant = if is_unqueued {
         allocator.acquire_with(owner, &request, &asking).map_err(advise_later_start)?
     } else if may_queue {

@@ -1,5 +1,6 @@
 //! A container's lease, from the request to its end, on every way in.
 
+pub mod client;
 mod descriptors;
 mod docker_clients;
 mod docker_command;
@@ -8,7 +9,6 @@ mod dockerd;
 mod image;
 pub mod lease;
 pub(crate) mod leased;
-mod loading;
 mod nvidia;
 pub mod pending;
 mod shipped_ip;

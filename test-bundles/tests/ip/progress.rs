@@ -4,7 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use test_bundles::{
-    Docker, Generation, IMAGE, Job, Podman, Run, assert_mentions, program, wait_until,
+    Docker, Generation, Host, IMAGE, Job, Podman, Run, Runtime, Way, assert_mentions, program,
+    wait_until,
 };
 
 use crate::cards::Cards;
@@ -86,4 +87,16 @@ fn an_engines_client_sees_them_on_its_terminal_and_the_containers_log_does_not()
         let log = engine(&["logs", &format!("{name}-vadd")]).outcome();
         assert_eq!(log.stdout + &log.stderr, "at work\n");
     }
+}
+
+#[test]
+fn an_error_gets_through_where_a_hooks_output_is_dropped_and_there_is_no_terminal() {
+    let cards = Cards::on(Host::on(Runtime { name: "crun", ..Runtime::default() }), 1, "");
+    cards.quirk("echo CRC error >&2; exit 1");
+    let refusal = cards.runtime().refusal(&Way::Prestart.bundle(&cards, "fpga,ip=vadd", "true"));
+    assert_eq!(refusal.matches("CRC error").count(), 1, "{refusal}");
+
+    let options = ["--env=DEVLEASE_REQUEST=fpga,ip=vadd", &precreate(&cards)];
+    let refusal = Podman::new(&cards, Generation::Old).run(&options, "true").fails();
+    assert_eq!(refusal.matches("CRC error").count(), 1, "{refusal}");
 }
