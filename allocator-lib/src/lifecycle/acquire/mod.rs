@@ -10,6 +10,7 @@ mod programming;
 mod reload;
 mod reservation;
 mod sleep;
+mod work;
 
 use std::time::Duration;
 

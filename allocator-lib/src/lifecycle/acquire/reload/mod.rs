@@ -7,8 +7,8 @@ use std::fs::File;
 use std::sync::Arc;
 
 use super::own_ip;
-use super::programming::{self, Failures, Work};
 use super::reservation::Reservation;
+use super::work::{self, Failures, Work};
 use crate::host::Progress;
 use crate::host::clock::uptime;
 use crate::lifecycle::error::AcquireError;
@@ -55,12 +55,12 @@ impl Allocator {
         let lock = Arc::new(begin(&reservation, &cards, load)?);
         let progress = load.progress.as_ref();
         let (failures, none) =
-            programming::carry_out(&mut reservation, Work::Load, &cards, &lock, progress);
+            work::carry_out(&mut reservation, Work::Load, &cards, &lock, progress);
         // First, since a card that is found with other nodes is taken to have lost its design.
         let unreached = nodes::pass_on(self, &reservation, &cards, containers);
-        let recorded = programming::record(&mut reservation, Work::Load, &cards, &failures, &none)
+        let recorded = work::record(&mut reservation, Work::Load, &cards, &failures, &none)
             .and_then(|_| finish(&reservation, &cards, &failures));
-        programming::unlock(&lock, &failures);
+        work::unlock(&lock, &failures);
         let Some(lease) = recorded?.filter(|lease| !lease.is_releasing()) else {
             release::by_id(setup, &reservation.lease.id, Some(ReleaseCause::Returned))?;
             return Err(load.refusal("the lease ended during the load"));
@@ -100,7 +100,7 @@ fn begin(
     }
     let busy = || load.refusal("another load is under way in this lease. Try again after it");
     let lock = records::work_lock(store, id)?.ok_or_else(busy)?;
-    programming::note_start(reservation, Work::Load, cards, &mut transaction.state.ledger);
+    work::note_start(reservation, Work::Load, cards, &mut transaction.state.ledger);
     publish(reservation, transaction, cards, |_, card| {
         (card.ip, card.sha256, card.digest) = (None, None, None)
     })?;
