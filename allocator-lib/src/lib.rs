@@ -58,7 +58,8 @@ pub use report::*;
 pub use store::StoreError;
 pub use store::history::EVENT_TARGET;
 pub use vendor::{
-    Catalogue, Cleared, Holding, Pool, PowerCycle, Unavailable, Vendor, VendorError, check_choice,
+    Catalogue, Cleared, Holding, Limiter, Pool, PowerCycle, Sharing, Unavailable, Vendor,
+    VendorError, check_choice,
 };
 
 /// NUMA nodes, and a holder's binding to them.

@@ -68,6 +68,7 @@ fn offer(allocator: &Allocator) -> Result<(Offer, Vec<String>)> {
     for device in &status.devices {
         if let Some(devices) = offer.get_mut(&device.pool)
             && device.healthy
+            && !device.on_demand
             && device.mark.is_none()
             && device.holders.iter().all(|holder| ours.contains(holder))
             && !matches!(device.state, DeviceState::Kept | DeviceState::Occupied)

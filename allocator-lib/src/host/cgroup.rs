@@ -11,7 +11,7 @@ use crate::model::Cgroup;
 
 /// Where the v2 hierarchy may be mounted: alone, or beside those of v1.
 const V2_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
-const FREEZER_MOUNT: &str = "/sys/fs/cgroup/freezer";
+pub(super) const FREEZER_MOUNT: &str = "/sys/fs/cgroup/freezer";
 
 /// The root of the v2 hierarchy, if that is mounted.
 pub fn v2_root() -> Option<&'static Path> {

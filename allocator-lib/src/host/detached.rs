@@ -64,7 +64,7 @@ fn way_out(folder: &Path, to_the_top: bool) -> Vec<File> {
 }
 
 /// Returns in a grandchild, which init is left to reap.
-fn break_away(exits: &[Vec<File>]) -> io::Result<()> {
+pub(super) fn break_away(exits: &[Vec<File>]) -> io::Result<()> {
     for files in exits {
         let _ = files.iter().find(|file| rustix::io::write(file, b"0").is_ok());
     }

@@ -14,6 +14,7 @@ pub(crate) mod fence;
 pub mod files;
 mod inside;
 mod life;
+pub mod limiter;
 mod lineage;
 pub(crate) mod mounters;
 pub(crate) mod nodes;

@@ -197,14 +197,21 @@ impl Allocator {
         self.setup().pool(name)
     }
 
-    /// The pool's devices. The vendor is asked only if something may have changed.
+    /// The pool's devices, less those that are yet to be made. The vendor is asked only if something may have changed.
     pub fn inventory(&self, pool: &Pool) -> Result<Arc<Inventory>, VendorError> {
-        Ok(discovery::current(self.setup(), pool)?.inventory)
+        Ok(discovery::current(self.setup(), pool)?.inventory.existing())
+    }
+
+    /// The device of the pool that a user means by `name`, even if it is yet to be made.
+    pub fn device_named(&self, pool: &Pool, name: &str) -> Result<Option<DeviceId>, VendorError> {
+        let all = discovery::current(self.setup(), pool)?.inventory;
+        let find = |it: &Inventory| Some(it.devices[it.position(name)?].id.clone());
+        Ok(find(&all).or_else(|| find(&all.existing())))
     }
 
     /// The devices of the pool that are known without running a vendor's tool.
     pub fn known_inventory(&self, pool: &Pool) -> Option<Arc<Inventory>> {
-        Some(discovery::known(self.setup(), pool)?.inventory)
+        Some(discovery::known(self.setup(), pool)?.inventory.existing())
     }
 
     /// Whether the devices of a pool are known to be programmable.
@@ -304,7 +311,7 @@ impl Allocator {
         if let Ok(state) = store::read(&self.setup().store) {
             wake::concerned(self.setup(), &state);
         }
-        Ok(found.inventory)
+        Ok(found.inventory.existing())
     }
 
     /// Has the pool's vendor check its driver and tools.

@@ -28,7 +28,7 @@ pub(super) fn check(setup: &Setup, pool: &Pool, ours: &PoolDevices) -> Result<()
                 other.name,
                 b.id,
                 other.origin,
-                a.nodes[0].display(),
+                a.nodes.first().map_or(a.card().id.to_string(), |node| node.display().to_string()),
             )));
         }
     }
@@ -39,6 +39,13 @@ fn common_device<'a>(
     ours: &'a PoolDevices,
     theirs: &'a PoolDevices,
 ) -> Option<(&'a Device, &'a Device)> {
+    // One that is yet to be made has no nodes.
+    let mut on_demand = ours.devices().iter().filter(|device| device.is_on_demand());
+    let twin =
+        |ours: &'a Device| Some((ours, theirs.devices().iter().find(|it| it.overlaps(ours))?));
+    if let Some(pair) = on_demand.find_map(twin) {
+        return Some(pair);
+    }
     let mut by_number: BTreeMap<NodeNumber, Vec<usize>> = BTreeMap::new();
     for (position, numbers) in ours.numbers.iter().enumerate() {
         numbers.iter().for_each(|number| by_number.entry(*number).or_default().push(position));

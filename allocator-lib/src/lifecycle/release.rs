@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::parallel::side_by_side;
 use super::setup::Setup;
 use super::{discovery, liveness, marking, revive, wake};
-use crate::host::{Call, Liveness, clock, crash_point, files};
+use crate::host::{Call, Liveness, clock, crash_point, files, limiter};
 use crate::model::{
     Design, Device, DeviceId, EventKind, Inventory, LastUser, Lease, LeaseId, LeaseState, Ledger,
     Mark, OwnerName, PoolDevices, PoolName, Process, ReleaseCause, Reset, Stage,
@@ -22,6 +22,8 @@ struct CleanUp<'a> {
     found: PoolDevices,
     /// The devices to reset, which are those that nobody else is using.
     resets: Vec<DeviceId>,
+    /// The devices that were made for the lease.
+    made: Vec<DeviceId>,
 }
 
 /// Ends a lease by its id.
@@ -105,8 +107,10 @@ fn end_alone(setup: &Setup, seen: &Lease, cause: Option<ReleaseCause>) -> Result
         return Ok(false);
     };
     work.iter_mut().for_each(|job| job.choose_resets(&transaction.state.ledger, &lease));
-    work.retain(|job| job.found.capabilities.releases || !job.resets.is_empty());
-    if !work.is_empty() {
+    work.retain(|job| {
+        job.found.capabilities.releases || !job.resets.is_empty() || !job.made.is_empty()
+    });
+    if !work.is_empty() || lease.access.is_limited() {
         transaction = clean_up(setup, transaction, &lease, &work, Arc::new(lock))?;
     }
     let quarantined = revive::due(setup, &transaction.state, &lease);
@@ -148,7 +152,7 @@ fn released(lease: &Lease, cause: ReleaseCause) -> EventKind {
 
 /// Whether a vendor has work to do before the lease's devices are free.
 pub(super) fn needs_clean_up(setup: &Setup, lease: &Lease) -> bool {
-    clean_ups(setup, lease).iter().any(|job| has_clean_up(&job.found))
+    clean_ups(setup, lease).iter().any(|job| has_clean_up(&job.found) || !job.made.is_empty())
 }
 
 fn has_clean_up(pool: &PoolDevices) -> bool {
@@ -170,7 +174,8 @@ pub(super) fn keep_definition(
             files::replace(&path, bytes, 0o600, |_| Ok(()))
         }
     };
-    if has_clean_up(found) && !bytes.is_empty() {
+    let makes = || found.devices().iter().any(Device::is_on_demand);
+    if (has_clean_up(found) || makes()) && !bytes.is_empty() {
         write().map_err(StoreError::at(&path))
     } else {
         Ok(())
@@ -192,7 +197,10 @@ fn clean_ups<'a>(setup: &'a Setup, lease: &Lease) -> Vec<CleanUp<'a>> {
         let former = || former_pool(setup, name).map(Cow::Owned);
         let pool = setup.pool(name).map(Cow::Borrowed).or_else(former)?;
         let resets = pool.policy.reset == Reset::Always;
+        let made = lease.in_pool(name).filter(|it| it.on_demand).map(|it| it.id.clone());
+        let made: Vec<_> = made.collect();
         if !resets
+            && made.is_empty()
             && pool.vendor.never_blocks()
             && !pool.vendor.capabilities(&serde_json::Value::Null).releases
             && pool.vendor.fingerprint().is_none()
@@ -204,7 +212,7 @@ fn clean_ups<'a>(setup: &'a Setup, lease: &Lease) -> Vec<CleanUp<'a>> {
         let current = || discovery::current(setup, &pool).inspect_err(|it| log::warn!("{it}")).ok();
         let found = if resets { current().or_else(known) } else { known().or_else(current) };
         let found = found.unwrap_or_else(|| discovery::describe(&pool, Inventory::default()));
-        Some(CleanUp { pool, found, resets: Vec::new() })
+        Some(CleanUp { pool, found, resets: Vec::new(), made })
     };
     names.into_iter().filter_map(job).collect()
 }
@@ -228,6 +236,7 @@ fn clean_up<'a>(
     wake::commit_lease(setup, transaction, lease)?;
     crash_point("release-begun");
 
+    limiter::stop(lease);
     let failures: Vec<Mark> = work.iter().flat_map(|job| job.run(setup, lease, &lock)).collect();
     crash_point("cleaned-up");
 
@@ -268,7 +277,7 @@ impl CleanUp<'_> {
 
     /// Goes on past errors, and returns the quarantines that they call for.
     fn run(&self, setup: &Setup, lease: &Lease, lock: &Arc<File>) -> Vec<Mark> {
-        let Self { pool, found, resets } = self;
+        let Self { pool, found, resets, made } = self;
         let device = |id: &DeviceId| {
             found.inventory.device(id).cloned().unwrap_or_else(|| Device::new(id.clone()))
         };
@@ -296,6 +305,11 @@ impl CleanUp<'_> {
             done.err().map(|error| quarantine(id, "the reset", &error))
         };
         marks.extend(side_by_side(resets, reset).into_iter().flatten());
+        for id in made {
+            let (call, device) = (setup.long_call(found, lock), device(id));
+            let done = pool.call(call, move |vendor, call| vendor.unmake(call, &device));
+            marks.extend(done.err().map(|error| quarantine(id, "destroying it", &error)));
+        }
         if found.capabilities.renumbers && !resets.is_empty() {
             let _ = discovery::renewed(setup, pool).inspect_err(|error| log::warn!("{error}"));
         }

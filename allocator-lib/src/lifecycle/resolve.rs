@@ -296,6 +296,23 @@ fn admit(pool: &PoolDevices, claim: &Claim, origin: &str) -> Result<(), String> 
             pool.vendor
         ));
     }
+    let is_card =
+        |id: &&String| pool.inventory.position(id).is_none() && pool.inventory.parent(id).is_some();
+    match claim.ids.iter().find(is_card) {
+        Some(_) if claim.profile.is_some() => {
+            let mut others = claim.clone();
+            others.ids.retain(|id| !is_card(&id));
+            others.count = Count::All;
+            return admit(pool, &others, origin);
+        }
+        Some(card) => {
+            return Err(format!(
+                "card {card:?} of pool \"{name}\" is divided. Add a profile with mig=, or name one \
+                 of its parts, which `devlease status` shows"
+            ));
+        }
+        None => {}
+    }
     if let (Count::Exactly(count), named) = (claim.count, claim.ids.len())
         && (1..count).contains(&named)
     {
@@ -306,7 +323,8 @@ fn admit(pool: &PoolDevices, claim: &Claim, origin: &str) -> Result<(), String> 
     }
     let find = |id: &String| {
         pool.inventory.position(id).ok_or_else(|| {
-            let ids = list(pool.devices().iter().map(|device| device.id.as_str()));
+            let ids = pool.inventory.clone().existing();
+            let ids = list(ids.devices.iter().map(|device| device.id.as_str()));
             format!("pool \"{name}\" has no device {id:?}. It has: {ids}")
         })
     };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,13 @@ pub struct Device {
     /// What size of part it is, such as `3g.40gb`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
+    /// The slices of its parent that it takes, a bit for each, if it is made on demand. It then has
+    /// nodes only while it exists, and excludes every device that has one of the same slices.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub slices: u64,
+    /// Whether its vendor can hold a sharer to the memory that it has asked for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_limit: bool,
     /// The board, shell or part that an IP must be built for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub board: Option<String>,
@@ -101,6 +109,8 @@ impl Device {
             aliases: Vec::new(),
             parent: None,
             profile: None,
+            slices: 0,
+            can_limit: false,
             board: None,
             ip: None,
             attributes: BTreeMap::new(),
@@ -110,6 +120,28 @@ impl Device {
     /// The id of the card that it is a part of.
     pub fn parent_id(&self) -> Option<&DeviceId> {
         self.parent.as_ref().map(|parent| &parent.id)
+    }
+
+    /// Whether its vendor makes it for a lease, and destroys it afterwards.
+    pub fn is_on_demand(&self) -> bool {
+        self.slices != 0
+    }
+
+    /// Whether it is there now, as all are but those that are yet to be made.
+    pub(crate) fn exists(&self) -> bool {
+        !self.is_on_demand() || !self.nodes.is_empty()
+    }
+
+    /// Whether both are made on demand, and take a slice in common.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.slices & other.slices != 0 && self.parent_id() == other.parent_id()
+    }
+
+    /// The card that it is a part of, as far as it tells of that.
+    pub(crate) fn card(&self) -> Self {
+        let Some(Parent { id, aliases, model }) = self.parent.clone() else { return self.clone() };
+        let (bus_id, pci_path) = (self.bus_id.clone(), self.pci_path.clone());
+        Self { aliases, model, bus_id, pci_path, numa_node: self.numa_node, ..Self::new(id) }
     }
 
     /// Takes the device out of service, and says why.
@@ -123,6 +155,10 @@ impl Device {
         self.set_unhealthy(why);
         self.unplugged = true;
     }
+}
+
+fn is_zero(slices: &u64) -> bool {
+    *slices == 0
 }
 
 /// Whether two sets of nodes are those of one device. Parts of a card have a node in common, but
@@ -154,12 +190,21 @@ pub struct Parent {
     /// Its other names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aliases: Vec<String>,
+    /// Its model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 impl Parent {
     /// The card with these names.
     pub fn new(id: DeviceId, aliases: Vec<String>) -> Self {
-        Self { id, aliases }
+        Self { id, aliases, model: None }
+    }
+
+    /// Whether a user means it by `name`.
+    pub(crate) fn answers_to(&self, name: &str) -> bool {
+        let mut names = self.aliases.iter().map(String::as_str).chain([self.id.as_str()]);
+        names.any(|known| known.eq_ignore_ascii_case(name))
     }
 }
 
@@ -221,10 +266,20 @@ impl Inventory {
 
     /// The divided card that a user means by `name`.
     pub fn parent(&self, name: &str) -> Option<&Parent> {
-        self.devices.iter().filter_map(|device| device.parent.as_ref()).find(|parent| {
-            let mut names = parent.aliases.iter().map(String::as_str).chain([parent.id.as_str()]);
-            names.any(|known| known.eq_ignore_ascii_case(name))
-        })
+        self.devices.iter().filter_map(|it| it.parent.as_ref()).find(|it| it.answers_to(name))
+    }
+
+    /// The devices that are there now. A card that has none of them stands for those that it can make.
+    pub(crate) fn existing(self: Arc<Self>) -> Arc<Self> {
+        if self.devices.iter().all(Device::exists) {
+            return self;
+        }
+        let mut devices = Vec::new();
+        for parts in self.devices.chunk_by(|a, b| a.parent_id() == b.parent_id()) {
+            devices.extend(parts.iter().filter(|it| it.exists()).cloned());
+            devices.extend((!parts.iter().any(Device::exists)).then(|| parts[0].card()));
+        }
+        Arc::new(Self { devices, ..Self::clone(&self) })
     }
 
     /// The device with exactly this id.

@@ -67,6 +67,9 @@ pub struct Access {
     pub(crate) is_over: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) cgroups: Vec<OwnCgroup>,
+    /// That of the vendor's program which holds a sharer to its memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) limiter: Option<OwnCgroup>,
     /// The pools whose other devices those are kept from. A vendor's numbering may count on that, so
     /// it outlasts a change of the rules.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -92,6 +95,11 @@ impl Access {
         !self.entries.is_empty() && !self.is_over
     }
 
+    /// Whether a vendor's program runs beside its holder, and holds that to its memory.
+    pub fn is_limited(&self) -> bool {
+        self.limiter.is_some()
+    }
+
     /// Whether it opens devices that it doesn't hold, as a monitor does.
     pub fn is_observer(&self) -> bool {
         !self.observes.is_empty()
@@ -108,7 +116,7 @@ impl Access {
 
     /// The ids that the fence knows its cgroups by.
     pub(crate) fn cgroup_ids(&self) -> impl Iterator<Item = u64> {
-        self.cgroups.iter().filter(|it| !it.is_v1).map(|it| it.inode)
+        self.cgroups.iter().chain(&self.limiter).filter(|it| !it.is_v1).map(|it| it.inode)
     }
 }
 

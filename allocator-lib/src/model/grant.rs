@@ -44,6 +44,9 @@ pub struct Grant {
     /// The file of the vendors' [`supplies`](super::Edits::supplies), if they have any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub supply_file: Option<PathBuf>,
+    /// What its holder should be told.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// A device node, as it is at the time of the grant.
@@ -114,6 +117,7 @@ impl Grant {
             runtime: None,
             cpuset: None,
             supply_file: None,
+            notes: Vec::new(),
         }
     }
 

@@ -346,6 +346,12 @@ pub struct LeasedDevice {
     /// Whether the lease has only a slot on it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
+    /// The bytes of its memory that a sharer has asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<u64>,
+    /// Whether it is made for the lease, and destroyed at the release.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_demand: bool,
     /// The IP that it was given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ip: Option<IpId>,

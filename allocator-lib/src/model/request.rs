@@ -99,6 +99,11 @@ impl Claim {
         }
     }
 
+    /// The bytes that it takes of each device, if it is a sharer that names them.
+    pub(crate) fn portion(&self) -> Option<u64> {
+        self.memory.filter(|_| self.shared)
+    }
+
     /// Whether some devices may not suit it, whatever its IP.
     pub(crate) fn is_choosy(&self) -> bool {
         !self.ids.is_empty()

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::outlook::Standing;
-use super::refusal::{Waited, describe, refuse};
+use super::refusal::{Waited, describe, is_shown, refuse};
 use crate::model::{Cpuset, DeviceId, IpId, PoolName, Reprogram, Waiter};
 use crate::schedule::{ClaimView, Decision, Pick, Schedule, Snapshot, When};
 
@@ -50,6 +50,9 @@ pub struct ClaimExplanation {
 pub struct DeviceExplanation {
     /// The device.
     pub id: DeviceId,
+    /// Its other names.
+    #[serde(default)]
+    pub aliases: Vec<String>,
     /// Whether the claim would get it.
     pub chosen: bool,
     /// Where it stands, in words.
@@ -81,7 +84,10 @@ pub(crate) fn explain<'a>(
             claim: claim.resolved.claim.to_string(),
             pool: claim.resolved.claim.pool.clone(),
             download,
-            devices: (0..claim.devices.len()).map(device).collect(),
+            devices: (0..claim.devices.len())
+                .filter(|at| is_shown(&schedule.pools[claim.pool], claim, *at))
+                .map(device)
+                .collect(),
         }
     };
     let curable = shortage.filter(|shortage| shortage.when != When::Never);
@@ -129,6 +135,7 @@ fn explain_device(
     }
     DeviceExplanation {
         id: view.pool.devices()[position].id.clone(),
+        aliases: view.pool.devices()[position].aliases.clone(),
         chosen: taker == Some(index),
         reason: match taker {
             _ if !is_free => words,

@@ -1,6 +1,7 @@
 //! Puts the scheduler's decisions into words and tables. It gathers nothing itself.
 
 mod explain;
+mod on_demand;
 mod outlook;
 mod promises;
 mod refusal;

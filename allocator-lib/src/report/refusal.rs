@@ -197,19 +197,25 @@ fn too_few(
     if !options.is_empty() {
         text += &format!(" with {}", list(options.iter().map(String::as_str)));
     }
-    let (free, total) = (claim.within(When::Now).count(), claim.devices.len());
+    let free = claim.within(When::Now).count();
+    let total = (0..claim.devices.len()).filter(|at| is_shown(view, claim, *at)).count();
     let suited = claim.devices.iter().filter(|it| !matches!(it, Availability::Mismatch(_))).count();
     let is = if free == 1 { "is" } else { "are" };
     let _ = match total {
-        0 => write!(text, ": it has none"),
+        _ if claim.devices.is_empty() => write!(text, ": it has none"),
         _ if suited == 0 => write!(text, ": no device matches"),
+        _ if free >= count
+            && claim.within(When::Now).any(|at| view.pool.devices()[at].is_on_demand()) =>
+        {
+            write!(text, ": they don't all fit on the cards together")
+        }
         _ if suited < total => write!(text, ": {free} of {suited} matching {is} free"),
         _ if total < count => write!(text, ": it has only {total}"),
         _ => write!(text, ": {free} of {total} {is} free"),
     };
     let mut groups: Vec<(String, Vec<&str>)> = Vec::new();
     for (position, device) in view.pool.devices().iter().enumerate() {
-        if claim.devices[position].when() == When::Now {
+        if claim.devices[position].when() == When::Now || !is_shown(view, claim, position) {
             continue;
         }
         let why = describe(snapshot, view, claim, position);
@@ -227,7 +233,21 @@ fn too_few(
     if groups.len() > MOST_LINES {
         text += "\n  and more, which `devlease status` shows";
     }
+    let on_demand = view.pool.devices().iter().filter(|it| it.is_on_demand());
+    let mut profiles: Vec<_> = on_demand.filter_map(|it| it.profile.as_deref()).collect();
+    profiles.sort_unstable();
+    profiles.dedup();
+    if !profiles.is_empty() && (suited == 0 || claim.resolved.claim.profile.is_none()) {
+        let profiles = printable(&list(profiles.into_iter()));
+        text += &format!("\nOn demand, with mig= and without `shared`, it makes: {profiles}.");
+    }
     text
+}
+
+/// A card can make dozens of devices, and only those that suit the claim are worth a word.
+pub(super) fn is_shown(view: &PoolView<'_>, claim: &ClaimView<'_>, position: usize) -> bool {
+    !view.pool.devices()[position].is_on_demand()
+        || !matches!(claim.devices[position], Availability::Mismatch(_))
 }
 
 /// What stands between a claim and the device at `position`, as words that follow its id.
@@ -238,17 +258,36 @@ pub(super) fn describe(
     position: usize,
 ) -> String {
     let device = &view.pool.devices()[position];
+    let portion = claim.resolved.claim.portion();
+    let unenforced = if portion.is_some() && !device.can_limit {
+        ", where memory= is counted but not enforced"
+    } else {
+        ""
+    };
+    let memory_left = || {
+        let live = view.devices[position].holders.iter().filter(|it| !snapshot.is_over(it.0));
+        let is_by_memory = claim.resolved.claim.shared
+            && live.clone().all(|(_, it)| it.shared)
+            && (portion.is_some() || live.clone().any(|(_, it)| it.memory.is_some()));
+        let left = ByteSize(view.memory_left(position, live.map(|it| it.1)));
+        is_by_memory.then(|| format!(", with {} left", left.display().si())).unwrap_or_default()
+    };
     match claim.devices[position] {
-        Availability::Free => "free".into(),
-        Availability::Slot(sharers) => format!("has a free slot beside {sharers}"),
+        Availability::Free if device.is_on_demand() => "can be made".into(),
+        Availability::Free => format!("free{unenforced}"),
+        Availability::Slot(sharers) => {
+            format!("has a free slot beside {sharers}{}{unenforced}", memory_left())
+        }
         Availability::Settling => "being released or handed over".into(),
         Availability::Joining => "being made ready for its sharers".into(),
         Availability::Spared => "free, and left whole since a shared one is nearly ready".into(),
         Availability::Held => {
             let leases = view.devices[position].holders.iter().map(|(lease, _)| *lease);
-            let holders: Vec<_> =
+            let mut holders: Vec<_> =
                 leases.filter(|it| !snapshot.is_over(it)).map(|it| holder(snapshot, it)).collect();
-            format!("held by {}", list(holders.iter().map(String::as_str)))
+            let what = if device.is_on_demand() { "its slices are held" } else { "held" };
+            holders.dedup();
+            format!("{what} by {}{}", list(holders.iter().map(String::as_str)), memory_left())
         }
         Availability::Kept(waiter) => {
             format!("kept for {}, which has waited {}", waiter.owner, age(waiter.since))
@@ -260,6 +299,7 @@ pub(super) fn describe(
             format!("{}: {:?}", mark.kind, mark.reason)
         }
         Availability::Unhealthy(why) => format!("unhealthy: {}", printable(why)),
+        Availability::Failed if device.is_on_demand() => "could not be made".into(),
         Availability::Failed => "failed to load the IP".into(),
         Availability::Mismatch(Mismatch::Id) => "not asked for".into(),
         Availability::Mismatch(Mismatch::Model) => match &device.model {
@@ -274,6 +314,7 @@ pub(super) fn describe(
             Some(profile) => format!("its profile is {}", printable(profile)),
             None => "it is no part of a card".into(),
         },
+        Availability::Mismatch(Mismatch::OnDemand) => "made only for mig=, and not shared".into(),
         Availability::Mismatch(Mismatch::Board) => match &device.board {
             Some(board) => format!("its board is {}", printable(board)),
             None => "its board is unknown: set `board` in the configuration".into(),

@@ -68,6 +68,14 @@ pub struct DeviceStatus {
     pub status: Option<String>,
     pub model: Option<String>,
     pub memory: Option<u64>,
+    /// The bytes of that memory which its sharers leave, if it has any.
+    pub memory_left: Option<u64>,
+    pub profile: Option<String>,
+    /// Whether it is made for a lease, or is the card that stands for those which could be.
+    #[serde(default)]
+    pub on_demand: bool,
+    /// Of such a card, the profiles that can be made now.
+    pub room: Option<Vec<String>>,
     pub board: Option<String>,
     pub bus_id: Option<String>,
     pub pci_path: Vec<String>,
@@ -162,6 +170,8 @@ pub struct LeaseStatus {
     pub request: String,
     pub devices: Vec<DeviceRef>,
     pub ips: Vec<LeasedIp>,
+    /// Whether it is held to its memory, if it is a sharer that has named some.
+    pub memory_enforced: Option<bool>,
     pub cpuset: Option<Cpuset>,
     #[serde(with = "humantime_serde")]
     pub since: SystemTime,
@@ -202,7 +212,8 @@ pub(crate) fn status<'a>(
     let state = snapshot.state;
     let mut devices = Vec::new();
     for view in &schedule.pools {
-        devices.extend((0..view.devices.len()).map(|position| found(snapshot, view, position)));
+        let entries = (0..view.devices.len()).map(|position| found(snapshot, view, position));
+        devices.extend(super::on_demand::fold(&view.pool.inventory, entries.collect()));
     }
     for (name, holders) in missing(state, schedule, &pools) {
         let mut device = Device::new(name.id.clone());
@@ -227,8 +238,14 @@ fn found(snapshot: &Snapshot<'_>, view: &PoolView<'_>, position: usize) -> Devic
     let (pool, known) = (view.pool, &view.devices[position]);
     let mut device = pool.devices()[position].clone();
     pool.fault(position).into_iter().for_each(|fault| device.set_unhealthy(fault));
-    let holders: Vec<_> = known.holders.iter().map(|(lease, it)| (*lease, it.shared)).collect();
+    // Those of the devices that it overlaps are in its way, and don't hold it.
+    let own = known.holders.iter().filter(|(_, it)| !device.is_on_demand() || it.id == device.id);
+    let holders: Vec<_> = own.map(|(lease, it)| (*lease, it.shared)).collect();
     let mut status = device_status(&pool.name, device, &holders, known.mark, view.loaded(position));
+    status.room = (status.on_demand && known.holders.is_empty()).then(Vec::new);
+    if status.state == DeviceState::Shared && status.memory.is_some() {
+        status.memory_left = Some(view.memory_left(position, known.holders.iter().map(|it| it.1)));
+    }
     status.vendor = Some(pool.vendor.clone());
     status.unleased_pids = pool.unleased_pids(position).to_vec();
     let awaited = known.former.iter().find(|(former, _)| former.is_awaited(snapshot.now));
@@ -302,6 +319,7 @@ fn device_status(
     let active = holders.iter().filter(|(lease, _)| !lease.is_releasing());
     DeviceStatus {
         pool: pool.clone(),
+        on_demand: device.is_on_demand(),
         id: device.id,
         state: by_holder.min().unwrap_or(idle),
         ip: loaded.and_then(|ip| ip.id.as_ref().map(ToString::to_string).or(ip.identity.clone())),
@@ -313,6 +331,9 @@ fn device_status(
         status: device.status,
         model: device.model,
         memory: device.memory,
+        memory_left: None,
+        profile: device.profile,
+        room: None,
         board: device.board,
         bus_id: device.bus_id,
         pci_path: device.pci_path,
@@ -361,6 +382,10 @@ fn lease_status(snapshot: &Snapshot<'_>, lease: &Lease) -> LeaseStatus {
         request: lease.request.clone(),
         devices: lease.device_refs(),
         ips: lease.ips(),
+        memory_enforced: lease.devices.iter().any(|it| it.memory.is_some()).then(|| {
+            let mut workloads = state.ledger.with_joiners(&lease.id);
+            workloads.all(|it| it.owner.kind == OwnerKind::Hold || it.access.is_limited())
+        }),
         cpuset: lease.numa.as_ref().map(|binding| binding.cpuset.clone()),
         since: lease.since,
     }

@@ -1,8 +1,9 @@
 //! Where each device stands towards a claim: free for it, or what is in the way.
 
 use super::matching::{Mismatch, suits};
-use super::pool_view::{DeviceView, Kept, PoolView, Slot};
+use super::pool_view::{DeviceView, Kept, PoolView, Sharers, Slot};
 use super::prospect::Prospect;
+use super::slices::apart;
 use super::snapshot::Snapshot;
 use crate::model::{
     Build, Count, Lease, LeaseState, LeasedDevice, Mark, MarkKind, Owner, ResolvedClaim, Stage,
@@ -95,8 +96,8 @@ impl<'a> ClaimView<'a> {
             // In a lenient pool, a card that didn't take the IP is the last resort, unprogrammed.
             let build = suit.ok().flatten().filter(|_| !has_failed);
             let sha256 = build.and_then(|it| resolved.builds[it].ip.sha256.as_deref());
-            let asked =
-                Asked { snapshot, view, waiter, prospect, shared: resolved.claim.shared, sha256 };
+            let (shared, memory) = (resolved.claim.shared, resolved.claim.portion());
+            let asked = Asked { snapshot, view, waiter, prospect, shared, memory, sha256 };
             builds.push(build);
             devices.push(match (suit, view.devices[position].mark) {
                 (Err(mismatch), _) => Availability::Mismatch(mismatch),
@@ -110,7 +111,10 @@ impl<'a> ClaimView<'a> {
         }
         let count = match resolved.claim.count {
             Count::Exactly(count) => count,
-            Count::All => devices.iter().filter(|it| it.is_in_service()).count().max(1),
+            Count::All => {
+                let in_service = (0..devices.len()).filter(|at| devices[*at].is_in_service());
+                apart(view.pool.devices(), in_service).len().max(1)
+            }
         };
         if snapshot.now < waiter.began.saturating_add(waiter.settle) {
             spare_whole_devices(&mut devices, count);
@@ -150,13 +154,14 @@ struct Asked<'s, 'a> {
     waiter: &'a Waiter,
     prospect: &'s Prospect<'a>,
     shared: bool,
+    memory: Option<u64>,
     sha256: Option<&'a str>,
 }
 
 impl<'a> Asked<'_, 'a> {
     fn availability(&self, position: usize) -> Availability<'a> {
         let (pool, device) = (self.view.pool, &self.view.devices[position]);
-        let by_holders = self.by_holders(device);
+        let by_holders = self.by_holders(position);
         if let Some(slot) = self.prospect.clash(device) {
             return Availability::Booked(slot);
         } else if let Some(fault) = pool.fault(position) {
@@ -190,20 +195,21 @@ impl<'a> Asked<'_, 'a> {
             _ => match (in_the_way, device.kept) {
                 (Some((former, _)), _) => Availability::Awaited(&former.owner),
                 (None, Some(kept)) if self.prospect.may_borrow(kept.lending) => by_holders,
-                (None, Some(kept)) => self.behind(kept, device, by_holders),
+                (None, Some(kept)) => self.behind(kept, position, by_holders),
                 (None, None) => by_holders,
             },
         }
     }
 
-    fn by_holders(&self, device: &DeviceView<'a>) -> Availability<'a> {
+    fn by_holders(&self, position: usize) -> Availability<'a> {
+        let device = &self.view.devices[position];
         let live = || self.live(device);
         let is_alike = |(lease, leased): &(&Lease, &LeasedDevice)| {
             leased.shared
                 && leased.sha256.as_deref() == self.sha256
                 && lease.state() != LeaseState::Ending
         };
-        let has_room = self.shared && live().count() < self.view.pool.policy.max_shared;
+        let has_room = self.has_room(position, Sharers::default());
         match live().count() {
             1.. if !has_room || !live().all(is_alike) => Availability::Held,
             count if count < device.holders.len() || self.view.closed_by.is_some() => {
@@ -220,18 +226,24 @@ impl<'a> Asked<'_, 'a> {
     fn behind(
         &self,
         kept: Kept<'a>,
-        device: &DeviceView<'a>,
+        position: usize,
         by_holders: Availability<'a>,
     ) -> Availability<'a> {
-        let has_room = |(sha256, ahead): (Option<&str>, usize)| {
-            let taken = self.live(device).count() + ahead;
-            self.shared && sha256 == self.sha256 && taken < self.view.pool.policy.max_shared
-        };
+        let has_room = |it: Sharers<'_>| it.sha256 == self.sha256 && self.has_room(position, it);
         match by_holders {
             _ if !kept.sharers.is_some_and(has_room) => Availability::Kept(kept.waiter),
             Availability::Slot(_) => by_holders,
             _ => Availability::Joining,
         }
+    }
+
+    /// Whether it is a sharer for which the holders, and those `ahead`, leave a slot and its memory.
+    fn has_room(&self, position: usize, ahead: Sharers<'_>) -> bool {
+        let (view, live) = (self.view, || self.live(&self.view.devices[position]));
+        self.shared
+            && live().count() + ahead.count < view.pool.policy.max_shared
+            && view.portion(position, self.memory).saturating_add(ahead.memory)
+                <= view.memory_left(position, live().map(|(_, leased)| *leased))
     }
 
     fn live<'d>(

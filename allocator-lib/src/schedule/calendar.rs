@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::matching::suited;
 use super::pool_view::{PoolView, Slot};
+use super::slices::apart;
 use super::snapshot::Snapshot;
 use super::tenure::Tenure;
 use crate::model::{Account, Booking, Claim, Count, Lease, Ledger, PoolName, Waiter};
@@ -129,7 +130,10 @@ pub(super) fn wants<'a>(
         let devices: Vec<_> = suited(claim, view.pool).map(|at| (at, missed[at])).collect();
         let count = match claim.count {
             Count::Exactly(count) => count,
-            Count::All => devices.iter().filter(|(at, _)| view.is_in_service(*at)).count().max(1),
+            Count::All => {
+                let in_service = devices.iter().map(|it| it.0).filter(|at| view.is_in_service(*at));
+                apart(view.pool.devices(), in_service).len().max(1)
+            }
         };
         Want { slot, count, devices }
     };
@@ -218,10 +222,14 @@ impl<'a> Calendar<'a> {
                 |at: usize| !booked[at].iter().any(|it| it.overlaps(slot.from, slot.until));
             let mut ranks: Vec<_> = devices.iter().filter(|it| is_open(it.0)).map(rank).collect();
             ranks.sort_unstable();
+            if ranks.iter().any(|it| view.pool.devices()[it.5.0].is_on_demand()) {
+                let best = apart(view.pool.devices(), ranks.iter().map(|(.., Reverse(at))| *at));
+                ranks.retain(|(.., Reverse(at))| best.contains(at));
+            }
             flaws.extend((ranks.len()..count).map(|_| (Flaw::Unmet, index)));
             for (flaw, .., Reverse(at)) in ranks.into_iter().take(count) {
                 flaws.extend(flaw.map(|(flaw, _)| (flaw, index)));
-                booked[at].push(slot);
+                view.overlapping(at).for_each(|at| booked[at].push(slot));
             }
         }
         Self { booked, flaws }

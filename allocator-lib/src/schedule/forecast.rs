@@ -8,6 +8,7 @@ use super::decision::{Decision, Reason, Schedule, Shortage};
 use super::keep;
 use super::pool_view::{PoolView, Slot};
 use super::prospect::Prospect;
+use super::slices::apart;
 use super::snapshot::Snapshot;
 use super::tenure::Tenure;
 use crate::model::Waiter;
@@ -87,6 +88,11 @@ impl<'s, 'a> Forecast<'s, 'a> {
             for (at, heir) in
                 view.devices.iter().enumerate().filter_map(|(at, it)| Some((at, it.heir?)))
             {
+                // It is also in line for what its own devices overlap, and won't have those.
+                let theirs = &self.snapshot.state.ledger.turn(&heir.id).inherits;
+                if !theirs.iter().any(|it| it.id == view.pool.devices()[at].id) {
+                    continue;
+                }
                 let known = heirs.iter().position(|(other, _)| other.id == heir.id);
                 let index = known.unwrap_or_else(|| {
                     heirs.push((heir, Outlook::default()));
@@ -189,8 +195,12 @@ impl<'s, 'a> Forecast<'s, 'a> {
             for need in needs {
                 let free =
                     need.devices.iter().take_while(|it| it.0 <= start).map(|it| (need.pool, it.1));
-                let open = free.filter(|it| is_open(it.0, it.1) && !devices.contains(it));
-                devices.extend(open.take(need.count).collect::<Vec<_>>());
+                let view = &self.pools[need.pool];
+                let is_ours =
+                    |at| view.overlapping(at).any(|it| devices.contains(&(need.pool, it)));
+                let open = free.filter(|it| is_open(it.0, it.1) && !is_ours(it.1)).map(|it| it.1);
+                let open = apart(view.pool.devices(), open);
+                devices.extend(open.into_iter().take(need.count).map(|at| (need.pool, at)));
             }
             if devices.len() == needs.iter().map(|need| need.count).sum::<usize>() {
                 let lines = devices.iter().map(|&(pool, at)| &self.lines[pool][at]);
@@ -213,7 +223,10 @@ impl<'s, 'a> Forecast<'s, 'a> {
         let end = start.saturating_add(prospect.time.unwrap_or(NEVER));
         let latest = outlook.devices.iter().map(|&(pool, at)| self.lines[pool][at].latest);
         let back = latest.fold(start, Duration::max).saturating_add(prospect.length);
-        for &(pool, at) in &outlook.devices {
+        let pools = self.pools;
+        let around =
+            |&(pool, at): &(usize, usize)| pools[pool].overlapping(at).map(move |it| (pool, it));
+        for (pool, at) in outlook.devices.iter().flat_map(around) {
             let line = &mut self.lines[pool][at];
             line.latest = back;
             if line.free <= end {

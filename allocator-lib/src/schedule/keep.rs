@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::availability::{Availability, ClaimView, When};
 use super::decision::{Decision, Reason, Shortage, Way};
-use super::pool_view::{Kept, Lending, PoolView};
+use super::pool_view::{Kept, Lending, PoolView, Sharers};
+use super::slices::apart;
 use super::tenure::MARGIN;
 use crate::model::numa::Binding;
 use crate::model::{Account, LeaseId, Waiter};
@@ -101,10 +102,13 @@ impl<'a> Claimed<'a> {
                 Availability::Slot(_) | Availability::Joining => None,
                 other => Some(other.when()),
             });
-            let last = usable.get(claim.count - 1);
+            let view = &pools[claim.pool];
+            let best = apart(view.pool.devices(), usable.iter().copied());
+            let last = best.get(claim.count - 1);
             if last.is_some_and(|device| claim.devices[*device].when() <= When::Soon) {
-                usable.truncate(claim.count);
-                ours.extend(usable.iter().map(|device| (claim.pool, *device)));
+                usable = best[..claim.count].to_vec();
+                let taken = usable.iter().flat_map(|device| view.overlapping(*device));
+                ours.extend(taken.map(|device| (claim.pool, device)));
             }
             for device in usable {
                 keep_device(pools, waiter, claim, device, lending);
@@ -167,14 +171,21 @@ fn keep_device<'a>(
     let sha256 = claim.build(device).and_then(|build| build.ip.sha256.as_deref());
     let takes_a_slot =
         is_due && claim.resolved.claim.shared && claim.devices[device].when() <= When::Soon;
-    let kept = &mut pools[claim.pool].devices[device].kept;
-    let kept = kept.get_or_insert(Kept {
-        waiter,
-        sharers: Some((sha256, 0)),
-        lending: lending.unwrap_or_default(),
-    });
-    if is_due {
-        kept.lending = Lending::default();
+    let view = &mut pools[claim.pool];
+    let portion = view.portion(device, claim.resolved.claim.portion());
+    for at in view.overlapping(device) {
+        let kept = view.devices[at].kept.get_or_insert(Kept {
+            waiter,
+            sharers: Some(Sharers { sha256, ..Sharers::default() }),
+            lending: lending.unwrap_or_default(),
+        });
+        if is_due {
+            kept.lending = Lending::default();
+        }
+        kept.sharers = kept.sharers.filter(|_| takes_a_slot).map(|ahead| Sharers {
+            count: ahead.count + 1,
+            memory: ahead.memory.saturating_add(portion),
+            ..ahead
+        });
     }
-    kept.sharers = kept.sharers.filter(|_| takes_a_slot).map(|(ip, count)| (ip, count + 1));
 }

@@ -10,6 +10,8 @@ pub(crate) enum Mismatch<'a> {
     Memory,
     Profile,
     Board,
+    /// It is made on demand, for one holder that names it or its profile.
+    OnDemand,
     /// No build of the IP fits it, for this reason.
     Ip(&'a str),
 }
@@ -40,8 +42,17 @@ fn mismatches<'a>(claim: &Claim, pool: &PoolDevices) -> impl Iterator<Item = Opt
     let named: Vec<usize> = claim.ids.iter().filter_map(|id| pool.inventory.position(id)).collect();
     let model = claim.model.as_deref().map(|model| Model::new(model, pool.devices()));
     pool.devices().iter().enumerate().map(move |(position, device)| {
-        if !claim.ids.is_empty() && !named.contains(&position) {
+        let is_named = named.contains(&position);
+        // Beside a profile, a card's name means any of its parts.
+        let is_on_named_card = || {
+            let card = device.parent.as_ref().filter(|_| claim.profile.is_some());
+            card.is_some_and(|card| claim.ids.iter().any(|id| card.answers_to(id)))
+        };
+        if !claim.ids.is_empty() && !is_named && !is_on_named_card() {
             Some(Mismatch::Id)
+        } else if device.is_on_demand() && (claim.shared || (claim.profile.is_none() && !is_named))
+        {
+            Some(Mismatch::OnDemand)
         } else if model.as_ref().is_some_and(|model| !model.matches(device)) {
             Some(Mismatch::Model)
         } else if claim.profile.as_ref().is_some_and(|profile| !has_profile(device, profile)) {
@@ -54,8 +65,9 @@ fn mismatches<'a>(claim: &Claim, pool: &PoolDevices) -> impl Iterator<Item = Opt
     })
 }
 
+/// The parts of a card that is unwell are unknown, and a waiter stays until it has recovered.
 fn has_profile(device: &Device, wanted: &str) -> bool {
-    device.profile.as_ref().is_some_and(|profile| profile.eq_ignore_ascii_case(wanted))
+    device.profile.as_ref().map_or(!device.healthy, |profile| profile.eq_ignore_ascii_case(wanted))
 }
 
 /// A part matches as an IP's does. A shell's name has its card as a word: `xilinx_u250_gen3x16`.

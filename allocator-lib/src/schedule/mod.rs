@@ -19,6 +19,8 @@ pub(crate) mod promises;
 mod prospect;
 mod questions;
 pub(crate) mod queue;
+mod sharing;
+mod slices;
 mod snapshot;
 mod tenure;
 #[cfg(test)]

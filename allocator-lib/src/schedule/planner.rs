@@ -7,6 +7,7 @@ use super::numa;
 use super::placement::{self, Candidate, Need, Offer};
 use super::pool_view::{DeviceView, PoolView};
 use super::prospect::Prospect;
+use super::slices;
 use super::snapshot::Snapshot;
 use crate::model::numa::Binding;
 use crate::model::{Lease, NumaMode, Waiter, tenant};
@@ -114,8 +115,12 @@ impl<'s, 'a> Planner<'s, 'a> {
 
     /// Whether these claims could be met by `when`, and with what binding.
     fn foresee(&self, claims: &[usize], when: When) -> Result<Option<Binding>, Reason> {
-        let is_alone =
-            |claim: &usize| self.count_in_pool(claims, *claim) == self.claims[*claim].count;
+        let is_alone = |claim: &usize| {
+            let view = &self.claims[*claim];
+            let devices = self.pools[view.pool].pool.devices();
+            self.count_in_pool(claims, *claim) == view.count
+                && (view.count == 1 || !view.within(when).any(|at| devices[at].is_on_demand()))
+        };
         // Placement is costly, and most waiters need only a count.
         if !self.waiter.binds() && claims.iter().all(is_alone) {
             return self.check_counts(claims, when).map(|()| None);
@@ -215,9 +220,11 @@ impl<'s, 'a> Planner<'s, 'a> {
         when: When,
         filter: Filter<'_>,
     ) -> Result<Plan, Reason> {
-        let needs: Vec<Need> = claims.iter().map(|claim| self.need(*claim, when, filter)).collect();
+        let mut needs: Vec<Need> =
+            claims.iter().map(|claim| self.need(*claim, when, filter)).collect();
         let placed =
-            placement::place(offers, &needs).map_err(|it| self.too_few(claims, it.need))?;
+            slices::narrow(offers, &mut needs).and_then(|()| placement::place(offers, &needs));
+        let placed = placed.map_err(|it| self.too_few(claims, it.need))?;
         let picks = claims.iter().zip(placed).flat_map(|(claim, devices)| {
             devices.into_iter().map(|device| self.pick(*claim, device))
         });
@@ -299,14 +306,17 @@ impl<'s, 'a> Planner<'s, 'a> {
         });
         let candidate = |(position, device)| {
             let state: &DeviceView<'_> = &view.devices[position];
-            let sharers = state.holders.iter().filter(|(_, leased)| leased.shared).count();
             Candidate {
                 device,
                 free: state.holders.is_empty()
                     && state.mark.is_none()
                     && view.pool.fault(position).is_none(),
                 // A public device is never had whole, so nearness counts for more than gathering.
-                sharers: if view.pool.devices()[position].is_public { 0 } else { sharers },
+                sharers: if view.pool.devices()[position].is_public {
+                    0
+                } else {
+                    view.fullness(position)
+                },
                 demand: costs.as_ref().map_or(0.0, |costs| costs[position]),
             }
         };

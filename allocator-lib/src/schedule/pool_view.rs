@@ -24,7 +24,7 @@ pub(crate) struct PoolView<'a> {
 
 #[derive(Default)]
 pub(crate) struct DeviceView<'a> {
-    /// Every lease that has it, those that are over too.
+    /// Every lease that has it or a device that it overlaps, those that are over too.
     pub(crate) holders: Vec<(&'a Lease, &'a LeasedDevice)>,
     pub(crate) mark: Option<&'a Mark>,
     pub(crate) card: Option<&'a Card>,
@@ -66,9 +66,17 @@ pub(crate) struct Lending {
 pub(crate) struct Kept<'a> {
     /// The first of them.
     pub(crate) waiter: &'a Waiter,
-    /// If they are about to get slots on it: the hash of their IP, and how many they are.
-    pub(crate) sharers: Option<(Option<&'a str>, usize)>,
+    /// If they are about to get slots on it, what they will take.
+    pub(super) sharers: Option<Sharers<'a>>,
     pub(super) lending: Lending,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sharers<'a> {
+    /// The hash of their IP.
+    pub(super) sha256: Option<&'a str>,
+    pub(super) count: usize,
+    pub(super) memory: u64,
 }
 
 impl<'a> PoolView<'a> {
@@ -103,7 +111,43 @@ impl<'a> PoolView<'a> {
             }
         }
         let closed_by = ledger.leases.iter().find(|it| it.whole_pool.as_ref() == Some(&pool.name));
-        Self { pool, devices, closed_by, at_risk: Vec::new() }
+        let mut view = Self { pool, devices, closed_by, at_risk: Vec::new() };
+        view.spread_over_slices(snapshot.now);
+        view
+    }
+
+    /// Whoever has a device that is made on demand, or is in line for it, is in the way of all that it
+    /// overlaps. So is a mark, as a failed clean-up may have left the device there.
+    fn spread_over_slices(&mut self, now: Duration) {
+        let on_demand = self.pool.devices().iter().enumerate().filter(|(_, it)| it.is_on_demand());
+        let own = |at: usize| {
+            let DeviceView { holders, mark, former, heir, .. } = &self.devices[at];
+            let awaited = former.iter().filter(|(it, _)| it.is_awaited(now)).copied();
+            (at, holders.clone(), *mark, awaited.collect::<Vec<_>>(), *heir)
+        };
+        let own: Vec<_> = on_demand.map(|(at, _)| own(at)).collect();
+        for (at, holders, mark, awaited, heir) in own {
+            if holders.is_empty() && mark.is_none() && awaited.is_empty() && heir.is_none() {
+                continue;
+            }
+            for other in self.overlapping(at).filter(|other| *other != at) {
+                let other = &mut self.devices[other];
+                other.holders.extend(&holders);
+                other.former.extend(&awaited);
+                (other.mark, other.heir) = (other.mark.or(mark), other.heir.or(heir));
+            }
+        }
+    }
+
+    /// The device at `position`, and all that have a slice in common with it.
+    pub(super) fn overlapping(&self, position: usize) -> impl Iterator<Item = usize> + use<'a> {
+        let devices = self.pool.devices();
+        let near = if devices[position].is_on_demand() {
+            0..devices.len()
+        } else {
+            position..position + 1
+        };
+        near.filter(move |at| *at == position || devices[*at].overlaps(&devices[position]))
     }
 
     /// Whether neither an operator nor a fault keeps a device from work. One in use can look broken.

@@ -41,16 +41,23 @@ fn holders(planner: &Planner<'_, '_>, plan: Option<&Plan>) -> Option<Question> {
     let (ledger, waiter) = (&planner.snapshot.state.ledger, planner.waiter);
     let is_earlier_life = |lease: &Lease| lease.owner.is(&waiter.owner);
     let is_short = plan.is_none_or(|plan| plan.is_partial);
+    // What the dead still have would send it to another card, which could have stayed whole.
+    let takes_a_part = plan.iter().flat_map(|plan| &plan.picks).any(|pick| {
+        planner.pools[pick.pool].pool.devices()[pick.device].is_on_demand()
+            || planner.claims[pick.claim].resolved.claim.portion().is_some()
+    });
     if let Some(checked) = planner.snapshot.holders {
         let dead = ledger.leases.iter().filter(|lease| checked.dead.contains(&lease.id));
-        let due = ids(dead.filter(|lease| is_short || is_earlier_life(lease)));
+        let has_made = |lease: &Lease| takes_a_part && lease.devices.iter().any(|it| it.on_demand);
+        let due = ids(dead.filter(|lease| is_short || is_earlier_life(lease) || has_made(lease)));
         return (!due.is_empty()).then_some(Question::CleanUp(due));
     }
     let could_be_better = plan.is_some_and(|plan| {
         let is_set = |picks: &[Pick]| picks[0].claim == picks[1].claim;
         plan.picks.iter().any(|pick| pick.needs_load) || plan.picks.windows(2).any(is_set)
     });
-    if !is_short && !could_be_better && !ledger.leases.iter().any(is_earlier_life) {
+    if !is_short && !could_be_better && !takes_a_part && !ledger.leases.iter().any(is_earlier_life)
+    {
         return None;
     }
     let elsewhere = ledger.leases.iter().filter(|lease| {

@@ -30,6 +30,8 @@ struct LeaseFile {
     devices: Vec<Entry>,
     cpuset: Option<Cpuset>,
     env: BTreeMap<String, String>,
+    #[serde(default)]
+    notes: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,6 +39,10 @@ struct Entry {
     pool: PoolName,
     id: DeviceId,
     shared: bool,
+    #[serde(default)]
+    memory: Option<u64>,
+    #[serde(default)]
+    on_demand: bool,
     ip: Option<IpId>,
     sha256: Option<String>,
     digest: Option<String>,
@@ -60,6 +66,8 @@ pub(crate) fn write<'a>(
             pool: leased.pool.clone(),
             id: leased.id.clone(),
             shared: leased.shared,
+            memory: leased.memory,
+            on_demand: leased.on_demand,
             ip: leased.ip.clone(),
             sha256: leased.sha256.clone(),
             digest: leased.digest.clone(),
@@ -80,6 +88,7 @@ pub(crate) fn write<'a>(
         devices: lease.devices.iter().zip(devices).map(entry).collect(),
         cpuset: grant.cpuset.clone(),
         env: grant.variables(|_| None),
+        notes: grant.notes.clone(),
     };
     files::make_dir(folder, 0o755)?;
     files::create(&folder.join(FILE), &text(&file)?, 0o644)?;
@@ -163,16 +172,19 @@ pub(super) fn recover(folder: &Path, pid: u32) -> Option<Lease> {
     let (file, life) = (read(folder).ok()?, LifeSigns::default().or_running(pid).ok()?);
     let owner = Owner::new(OwnerKind::Container, file.owner, life);
     // An entry's `nodes` are the container's, and say nothing of the host's.
-    let leased = |Entry { pool, id, shared, ip, sha256, digest, .. }| LeasedDevice {
-        pool,
-        id,
-        nodes: Vec::new(),
-        numbers: Vec::new(),
-        shared,
-        ip,
-        sha256,
-        digest,
-    };
+    let leased =
+        |Entry { pool, id, shared, memory, on_demand, ip, sha256, digest, .. }| LeasedDevice {
+            pool,
+            id,
+            nodes: Vec::new(),
+            numbers: Vec::new(),
+            shared,
+            memory,
+            on_demand,
+            ip,
+            sha256,
+            digest,
+        };
     let devices = file.devices.into_iter().map(leased).collect();
     let now = (file.since, clock::uptime());
     let mut lease = Lease::reserve(file.lease, owner, file.request, devices, now);

@@ -278,9 +278,13 @@ impl Session {
         }
     }
 
-    /// A right to open a node must end with its lease, even if the user's own devlease is killed.
+    /// A right to open a node and a limiter must end with their lease, even if the user's own devlease is killed.
     fn stay_while_nodes_are_open(&self, id: &LeaseId) -> Result<()> {
-        if self.allocator.lease(id)?.is_some_and(|lease| lease.access.opens_nodes()) {
+        if self
+            .allocator
+            .lease(id)?
+            .is_some_and(|it| it.access.opens_nodes() || it.access.is_limited())
+        {
             self.line.give_up_turn();
             let _ = self.line.socket.shutdown(std::net::Shutdown::Both);
             let is_inside = |it: &Lease| it.id == *id || it.joins.as_ref() == Some(id);

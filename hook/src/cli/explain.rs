@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Context;
 use super::output::{self, BAD, BOLD, GOOD, exit_code, listed, say};
-use super::select::Labels;
+use super::select::label;
 use super::table::{Cell, Table};
 use crate::broker::message::Operation;
 
@@ -58,9 +58,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if args.json {
         output::json(&Report { request: request.to_string(), granted, explanation })?;
     } else {
-        let labels = Labels::new(&allocator);
-        let claims = explanation.claims.iter().map(|it| claim(it, &labels));
-        say(claims.chain([verdict(&explanation, &labels)]).collect::<Vec<_>>().join("\n\n"))?;
+        let claims = explanation.claims.iter().map(claim);
+        say(claims.chain([verdict(&explanation)]).collect::<Vec<_>>().join("\n\n"))?;
     }
     Ok(exit_code(granted))
 }
@@ -76,13 +75,13 @@ fn refuse(request: String, error: anyhow::Error, json: bool) -> Result<ExitCode>
     Ok(ExitCode::FAILURE)
 }
 
-fn claim(claim: &ClaimExplanation, labels: &Labels) -> String {
+fn claim(claim: &ClaimExplanation) -> String {
     let mut table = Table::new(["DEVICE", "CHOSEN", "REASON"]);
     for device in &claim.devices {
         let load = device.load.as_ref().filter(|_| device.chosen);
         let load = load.map(|ip| format!(", and would be programmed with {ip}"));
         table.row([
-            Cell::new(labels.of_device(&claim.pool, &device.id)),
+            Cell::new(label(&claim.pool, &device.id, &device.aliases)),
             if device.chosen { Cell::styled("yes", GOOD) } else { Cell::new("no") },
             Cell::new(format_args!("{}{}", device.reason, load.unwrap_or_default())),
         ]);
@@ -97,7 +96,7 @@ fn claim(claim: &ClaimExplanation, labels: &Labels) -> String {
     }
 }
 
-fn verdict(explanation: &Explanation, labels: &Labels) -> String {
+fn verdict(explanation: &Explanation) -> String {
     if let Some(refusal) = &explanation.refusal {
         if !explanation.ends.is_empty() {
             let holders = listed(explanation.ends.iter().cloned());
@@ -110,7 +109,7 @@ fn verdict(explanation: &Explanation, labels: &Labels) -> String {
     }
     let chosen = explanation.claims.iter().flat_map(|claim| {
         let devices = claim.devices.iter().filter(|device| device.chosen);
-        devices.map(|device| printable(&labels.of_device(&claim.pool, &device.id)))
+        devices.map(|device| printable(&label(&claim.pool, &device.id, &device.aliases)))
     });
     let devices = Some(listed(chosen)).filter(|devices| !devices.is_empty());
     let binding = (explanation.cpuset.as_ref())

@@ -35,8 +35,7 @@ impl Target {
             return Ok(target);
         }
         let within = |pool: &Pool, name: &str| -> Result<Option<Self>> {
-            let inventory = allocator.inventory(pool)?;
-            let id = inventory.position(name.trim()).map(|at| inventory.devices[at].id.clone());
+            let id = allocator.device_named(pool, name.trim())?;
             Ok(id.map(|id| Self { pool: pool.name.clone(), id: Some(id) }))
         };
         if let Some((pool, name)) = text.split_once(':').and_then(|(p, n)| Some((named(p)?, n))) {

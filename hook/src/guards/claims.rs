@@ -46,6 +46,7 @@ fn add_ids(claims: &mut Vec<Claim>, pool: &PoolName, ids: Vec<String>) {
     if let Some(index) = claims.iter().position(|it| it.pool == *pool && it.ids.is_empty()) {
         let open = &mut claims[index];
         (claim.ip, claim.shared) = (open.ip.clone(), open.shared);
+        claim.memory = open.memory.filter(|_| open.shared);
         match open.count {
             Count::Exactly(count) if count > ids.len() => {
                 open.count = Count::Exactly(count - ids.len());

@@ -22,6 +22,7 @@ case $1 in
     -L) cat "$smi/list" ;;
     -q) cat "$smi/report" ;;
     --query-compute-apps=*) grep -Ei "gpu_bus_id|$card" "$smi/apps" ;;
+    mig) exec "$smi/mig/run" "$@" ;;
     topo) cat "$smi/topo" ;;
     --query-gpu=*)
         awk -F', ' -v asked="${1#*=}" -v card="$card" '

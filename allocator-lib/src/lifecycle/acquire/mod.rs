@@ -4,6 +4,8 @@ mod applicant;
 mod asking;
 pub(super) mod drivers;
 mod joining;
+mod limiting;
+mod making;
 mod own_ip;
 mod prepare;
 mod programming;
@@ -89,7 +91,10 @@ fn attempt(
     attempts: &mut Attempts,
 ) -> Result<Option<(Lease, Grant)>, AcquireError> {
     let mut reservation = applicant.reserve(&attempts.failed)?;
-    let failures = programming::program(&mut reservation, applicant.asking.progress.as_ref())?;
+    let mut failures = making::make(&mut reservation)?;
+    if failures.is_empty() {
+        failures = programming::program(&mut reservation, applicant.asking.progress.as_ref())?;
+    }
     if !failures.is_empty() {
         return attempts.note(&reservation, failures).map(|()| None);
     }

@@ -38,6 +38,7 @@ pub(super) fn prepare(reservation: &mut Reservation<'_>) -> Result<Grant, Acquir
         grant.devices.extend(devices.iter().map(name));
     }
     drop(shares);
+    edits.append(super::limiting::limit(reservation, &mut grant));
     reservation.lease.access.observes = observes;
     crash_point("prepared");
     make_ready(reservation, &edits, &grant.nodes)?;

@@ -24,6 +24,7 @@ pub(super) struct Attempts {
     pub(super) failed: Vec<DeviceRef>,
     rounds: usize,
     report: String,
+    is_of_making: bool,
 }
 
 impl Attempts {
@@ -40,6 +41,7 @@ impl Attempts {
             let ip = device.ip.as_ref().map(|ip| format!(" with {}", ip.id)).unwrap_or_default();
             self.report += &format!("\n  {}{ip}: {error}", device.name());
             self.failed.push(device.name());
+            self.is_of_making = device.device.is_on_demand();
             // All that is left then is to drop an optional claim, or to start unprogrammed.
             let others = reservation.pools[device.pick.pool]
                 .devices()
@@ -62,6 +64,12 @@ impl Attempts {
     }
 
     fn failure(&self, request: &str) -> AcquireError {
+        if self.is_of_making {
+            let (request, report) = (printable(request), &self.report);
+            let text =
+                format!("cannot make the devices for `{request}`, so nothing was leased:{report}");
+            return AcquireError::Programming(text);
+        }
         AcquireError::Programming(format!(
             "cannot program the cards for `{}`, so nothing was leased:{}\n\
              Check the file with `devlease ip inspect`, and the cards with `devlease doctor`.",

@@ -63,6 +63,8 @@ impl<'a> Reservation<'a> {
                 nodes: device.nodes.clone(),
                 numbers: found.numbers[pick.device].clone(),
                 shared: waiter.claims[pick.claim].claim.shared,
+                memory: waiter.claims[pick.claim].claim.portion(),
+                on_demand: device.is_on_demand(),
                 ip: ip.map(|ip| ip.id.clone()),
                 sha256: ip.map(|ip| ip.sha256.clone()),
                 digest: ip.and_then(|ip| ip.digest.clone()),
@@ -109,9 +111,10 @@ impl<'a> Reservation<'a> {
         self.joined.as_ref().unwrap_or(&self.lease)
     }
 
-    /// Whether a vendor may have to clear or load a device first.
+    /// Whether a vendor may have to make, clear or load a device first.
     pub(super) fn may_need_work(&self) -> bool {
         self.devices.iter().any(|it| it.ip.is_some() || it.pick.needs_clearing)
+            || self.lease.devices.iter().any(|it| it.on_demand)
     }
 
     /// Makes our copy of the lease ready, and notes in `ledger` whose the devices now are.

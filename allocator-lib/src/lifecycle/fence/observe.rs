@@ -77,7 +77,9 @@ fn find<'a>(
     let named = claim.ids.iter().map(position).collect::<Result<Vec<_>, _>>()?;
     // One whose nodes are gone must not keep a monitor from the others.
     let is_meant = |(at, device): &(usize, &Device)| {
-        (named.is_empty() || named.contains(at)) && found.numbers[*at].len() == device.nodes.len()
+        (named.is_empty() || named.contains(at))
+            && device.exists()
+            && found.numbers[*at].len() == device.nodes.len()
     };
     let devices = found.devices().iter().enumerate().filter(is_meant);
     let devices = devices.map(|(_, device)| device.clone()).collect();

@@ -43,6 +43,7 @@ impl Allocator {
         let has_access = |it: &Lease| !it.access.is_none() && !it.access.is_over;
         let mut dead = leases.clone();
         dead.retain(|it| has_access(it) && is_dead(setup, it, &leases));
+        dead.iter().for_each(crate::host::limiter::stop);
         let transaction = match dead[..] {
             [] => setup.store.fence.as_ref().and_then(|_| store::try_lock(&setup.store)),
             _ => Some(store::lock(&setup.store)?),

@@ -18,7 +18,7 @@ pub struct Candidate<'a> {
     pub device: &'a Device,
     /// Whether it is wholly free, and so could serve the next request.
     pub free: bool,
-    /// How many hold it shared.
+    /// How much of it sharers have: their number, or a finer measure.
     pub sharers: usize,
     /// What overwriting it would cost, from the demand for its IP.
     pub demand: f64,

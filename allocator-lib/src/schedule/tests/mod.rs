@@ -5,6 +5,7 @@ mod devices;
 mod endings;
 mod model;
 mod order;
+mod pieces;
 mod replay;
 mod world;
 
@@ -134,6 +135,8 @@ impl Host {
             nodes: self.pool.devices()[*index].nodes.clone(),
             numbers: self.pool.numbers[*index].clone(),
             shared: waiter.claims[0].claim.shared,
+            memory: waiter.claims[0].claim.portion(),
+            on_demand: self.pool.devices()[*index].is_on_demand(),
             ip: None,
             sha256: None,
             digest: None,

@@ -1,5 +1,6 @@
 //! The scheduler's promises, checked on seeded histories by rules that share no code with it.
 
+use super::pieces::PROFILES;
 use super::world::{Dice, Job, Observer, Step, World};
 use super::*;
 use crate::model::{Count, Order};
@@ -295,4 +296,116 @@ fn requests_with_no_new_option_start_as_they_came_and_nobody_is_ended() {
             minutes(dice.below(60))
         });
     }
+}
+
+/// Plays histories of requests for pieces of cards, and has `check` look at the leases before each step.
+/// Every job gets its turn, and in half of the histories, which have no times, just as they came.
+fn play_pieces(
+    host: fn() -> Host,
+    claim: fn(&mut Dice) -> String,
+    mut check: impl FnMut(&Host, u64),
+) {
+    for seed in seeds() {
+        let (mut world, mut dice, is_plain) = (World::new(host()), Dice(seed), seed % 2 == 0);
+        let mut heirs = Vec::new();
+        let mut observer = |world: &mut World, step: Step<'_>| {
+            check(&world.host, seed);
+            match step {
+                Step::Refusal(waiter) => panic!("seed {seed}: {} is refused", waiter.request),
+                Step::Signal(lease) => {
+                    let is_overdue = lease.until.is_some_and(|until| until <= world.host.now);
+                    assert!(is_overdue || lease.terms.is_low(), "seed {seed}: ended without cause");
+                    heirs.push((lease.ending.as_ref().unwrap().heir.clone(), world.host.now));
+                }
+                Step::Grant(waiter) => {
+                    let first = heirs.iter().find(|(heir, _)| *heir == waiter.id);
+                    let due = first.map_or(Duration::MAX, |(_, at)| *at + GRACE + NOTICE + GRACE);
+                    assert!(world.host.now <= due, "seed {seed}: in vain for {}", waiter.request);
+                    let queue = world.host.state.ledger.waiting.iter();
+                    let mut passed = queue.filter(|it| is_plain && it.began < waiter.began);
+                    let is_alike = |other: &Waiter| other.request == waiter.request;
+                    assert!(
+                        !passed.any(is_alike),
+                        "seed {seed}: {} jumps the queue",
+                        waiter.request
+                    );
+                }
+                Step::Notice(_) => {}
+            }
+        };
+        for _ in 0..JOBS / 2 {
+            let terms = if is_plain { "" } else { dice.pick(&["", "for=20m", "priority=low"]) };
+            let request = format!("{},wait=90d,{terms}", claim(&mut dice));
+            let runs = minutes(1 + dice.below(60));
+            world.submit(Job { request, runs, ..Job::default() }, &mut observer);
+            world.run_until(world.host.now + minutes(dice.below(15)), &mut observer);
+        }
+        world.run_until(Duration::MAX, &mut observer);
+        assert!(
+            world.host.state.ledger.waiting.is_empty(),
+            "seed {seed}: a waiter sleeps for ever"
+        );
+    }
+}
+
+#[test]
+fn no_slice_has_two_holders_and_every_profile_gets_its_turn() {
+    let claim = |dice: &mut Dice| {
+        let (profile, more) = (dice.pick(&PROFILES).0, dice.pick(&["", "", "", ",gpu,mig=1g"]));
+        format!(
+            "gpu={},mig={profile}{more}",
+            if more.is_empty() { dice.pick(&[1, 1, 2]) } else { 1 }
+        )
+    };
+    let mut most = 0;
+    play_pieces(
+        || Host::divisible(2),
+        claim,
+        |host, seed| {
+            let mut slices = Vec::new();
+            for device in host.state.ledger.leases.iter().flat_map(|lease| &lease.devices) {
+                let [card, profile, start] =
+                    Vec::from_iter(device.id.as_str().split(['/', '@']))[..]
+                else {
+                    unreachable!()
+                };
+                let (size, start): (_, u32) =
+                    (PROFILES.iter().find(|it| it.0 == profile).unwrap().1, start.parse().unwrap());
+                slices.extend((start..start + size).map(|slice| (card, slice)));
+            }
+            slices.sort_unstable();
+            assert!(slices.is_sorted_by(|a, b| a != b), "seed {seed}: a slice has two holders");
+            most = most.max(host.state.ledger.leases.len());
+        },
+    );
+    assert!(most >= 5, "at most {most} had a piece at once");
+}
+
+#[test]
+fn no_cards_memory_is_overbooked_and_every_sharer_gets_its_turn() {
+    let claim = |dice: &mut Dice| match dice.below(8) {
+        0 => "gpu".to_owned(),
+        1 | 2 => "gpu,shared".to_owned(),
+        _ => format!("gpu={},shared,memory={}G", dice.pick(&[1, 1, 2]), dice.pick(&[2, 8, 16, 24])),
+    };
+    let mut most = 0;
+    play_pieces(
+        || Host::shareable(&[24, 40]),
+        claim,
+        |host, seed| {
+            for card in host.pool.devices() {
+                let held = host.state.ledger.leases.iter().flat_map(|lease| &lease.devices);
+                let (held, all) = (held.filter(|it| it.id == card.id), card.memory.unwrap());
+                let taken =
+                    held.map(|it| if it.shared { it.memory.unwrap_or(all / 4) } else { all });
+                let taken = Vec::from_iter(taken);
+                assert!(
+                    taken.len() <= 4 && taken.iter().sum::<u64>() <= all,
+                    "seed {seed}: {taken:?}"
+                );
+                most = most.max(taken.len());
+            }
+        },
+    );
+    assert_eq!(most, 4, "no history has filled a card's slots");
 }

@@ -153,6 +153,7 @@ fn become_command(args: &Args, scope: String, context: &Context) -> Result<ExitC
         allocator.enclose(&grant.lease, Process::current()?)?;
     }
     grant.cpuset.as_ref().map_or(Ok(()), confine::to)?;
+    grant.notes.iter().for_each(|note| log::warn!("{note}"));
 
     // So far we would die with the first copy, which takes a killed waiter out of the queue.
     prctl::set_pdeathsig(None)?;

@@ -117,7 +117,11 @@ pub(in crate::cli) fn device_note(device: &DeviceStatus) -> String {
         .then(|| format!("no lease: {}", listed(strangers.map(process))));
     let kept = device.kept_for.as_ref().map(|heir| format!("for {heir}"));
     let notes = mark.into_iter().chain(health).map(unless_shown).chain(users).chain(kept);
-    notes.collect::<Vec<_>>().join("; ")
+    let room = device.room.as_ref().filter(|room| !room.is_empty());
+    let room = room.map(|profiles| format!("on demand: {}", listed(profiles)));
+    let left =
+        device.memory_left.map(|bytes| format!("{:.1} left to share", ByteSize(bytes).display()));
+    notes.chain(room).chain(left).collect::<Vec<_>>().join("; ")
 }
 
 /// `python (pid 4242, ann)`
@@ -142,6 +146,7 @@ pub(in crate::cli) fn lease_note(lease: &LeaseStatus) -> Cell {
         is_idle.then(|| format!("idle {}", span(duration(lease.idle_seconds)))),
         (lease.priority != Priority::Normal).then(|| format!("{} priority", lease.priority)),
         lease.booking.as_ref().map(|name| format!("booking {name}")),
+        (lease.memory_enforced == Some(false)).then(|| "memory not enforced".into()),
         (!lease.joined.is_empty()).then(|| format!("joined by {}", listed(&lease.joined))),
     ];
     let style = match () {

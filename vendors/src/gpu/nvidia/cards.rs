@@ -21,6 +21,8 @@ pub(super) struct Card {
     pub(super) numa_node: Option<u32>,
     pub(super) memory_nodes: Vec<u32>,
     pub(super) mig: bool,
+    /// Whether its compute mode lets only one process work on it.
+    pub(super) is_exclusive: bool,
     /// Why it must not be leased.
     pub(super) problem: Option<String>,
     /// Whether that problem is only that nvidia-smi ran out of time.
@@ -152,6 +154,7 @@ impl Card {
         self.model = row.get("name").map(str::to_owned).or(self.model.take());
         self.memory = row.get("memory.total").and_then(smi::mebibytes);
         self.mig = row.get("mig.mode.current") == Some("Enabled");
+        self.is_exclusive = row.get("compute_mode").is_some_and(|it| it.starts_with("Exclusive"));
         self.problem = self.problem.take().or_else(|| row.problem());
     }
 }

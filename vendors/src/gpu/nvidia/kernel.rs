@@ -28,6 +28,9 @@ const CAPABILITIES: &str = "/proc/driver/nvidia/capabilities";
 pub(super) const UVM: &str = "nvidia-uvm";
 const CAPS: &str = "nvidia-caps";
 
+/// The bit of a GPU instance's folder that marks it as made by devlease.
+pub(super) const STICKY: u32 = 0o1000;
+
 const MAJOR: u32 = 195;
 const CONTROL_MINOR: u32 = 255;
 
@@ -49,7 +52,11 @@ impl Kernel {
     pub(super) fn fingerprint(&self) -> Option<String> {
         let gpus = entries(self.0.path(CAPABILITIES), "gpu");
         let gpu_instances = gpus.iter().flat_map(|gpu| entries(gpu.join("mig"), "gi"));
-        let instances: Vec<_> = gpu_instances.flat_map(|dir| entries(dir, "ci")).collect();
+        let with_parts = |dir: PathBuf| {
+            let own = dir.join(if is_marked(&dir) { "ours" } else { "" });
+            entries(dir, "ci").into_iter().chain([own])
+        };
+        let instances: Vec<_> = gpu_instances.flat_map(with_parts).collect();
         let major = instances.first().and_then(|_| self.major(CAPS).ok());
         let all: Vec<_> = entries(self.0.path(GPUS), "").into_iter().chain(instances).collect();
         Some(format!("{} {all:?} {major:?}", self.version().ok()?))
@@ -66,6 +73,11 @@ impl Kernel {
 
     pub(super) fn card_node(&self, minor: u32) -> Result<PathBuf> {
         self.node(&format!("nvidia{minor}"), minor)
+    }
+
+    /// The folder that has one for each GPU instance of a card.
+    pub(super) fn instances_folder(&self, card_minor: u32) -> PathBuf {
+        self.0.path(format!("{CAPABILITIES}/gpu{card_minor}/mig"))
     }
 
     /// The node that grants a MIG capability of a card, such as `gi2` or `gi2/ci0`.
@@ -184,6 +196,10 @@ impl Kernel {
     fn link(&self, major: u32, minor: u32) -> PathBuf {
         self.0.path(format!("/dev/char/{major}:{minor}"))
     }
+}
+
+pub(super) fn is_marked(gpu_instance: &Path) -> bool {
+    gpu_instance.metadata().is_ok_and(|folder| folder.permissions().mode() & STICKY != 0)
 }
 
 fn make_node(path: &Path, major: u32, minor: u32, rules: &str) -> Result<()> {

@@ -1,14 +1,16 @@
-//! The MIG instances that a card is divided into. devlease leases them, and never changes them.
+//! The MIG instances that a card is divided into, and those that it could be given on demand.
 
 use std::collections::BTreeMap;
 use std::thread;
 
-use allocator_lib::{Call, Parent};
+use allocator_lib::host::is_host_root;
+use allocator_lib::{Call, Device, Parent};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::Found;
 use super::cards::Card;
 use super::kernel::Kernel;
+use super::on_demand::{self, Divided, Possible};
 use super::processes::instance_name;
 use super::smi::{Smi, mebibytes};
 use crate::gpu::field;
@@ -16,8 +18,16 @@ use crate::gpu::field;
 /// The attribute that tells which of its card's instances a device is.
 pub(super) const INSTANCE: &str = "mig_instance";
 
-/// The instances of each card in MIG mode, by its PCI address.
-pub(super) struct Instances(BTreeMap<String, Result<Vec<Instance>>>);
+/// The attribute that has the UUID of an instance whose id is its place.
+const UUID: &str = "mig_uuid";
+
+/// The parts of each card in MIG mode, by its PCI address.
+pub(super) struct Instances(BTreeMap<String, Result<Parts>>);
+
+struct Parts {
+    operators: Vec<Instance>,
+    on_demand: Vec<(Possible, Option<Instance>)>,
+}
 
 struct Instance {
     uuid: String,
@@ -29,17 +39,30 @@ struct Instance {
     memory: Option<u64>,
 }
 
+/// What CUDA knows a card or an instance by.
+pub(super) fn cuda_name(device: &Device) -> &str {
+    device.attributes.get(UUID).map_or(device.id.as_str(), String::as_str)
+}
+
 impl Instances {
     /// `nvidia-smi -L` has the UUIDs and profiles, and only `-q` has the ids that lead to nodes.
-    pub(super) fn read(smi: &Smi, call: &Call, cards: &[Card]) -> Self {
+    pub(super) fn read(
+        kernel: &Kernel,
+        smi: &Smi,
+        call: &Call,
+        cards: &[Card],
+        on_demand: bool,
+    ) -> Self {
         let divided: Vec<_> = cards.iter().filter(|c| c.mig && c.problem.is_none()).collect();
         if divided.is_empty() {
             return Self(BTreeMap::new());
         }
+        let _turn = on_demand.then(|| on_demand::take_turn(call));
         let list = smi.listing(call, &["-L"]);
         let read = |card: &Card| {
             let list = list.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-            parse(card, list, &smi.report(call, &card.bus_id)?)
+            let instances = parse(card, list, &smi.report(call, &card.bus_id)?)?;
+            Parts::sort(instances, &Divided::new(kernel, smi, call, card)?, on_demand)
         };
         Self(thread::scope(|scope| {
             let threads: Vec<_> = divided
@@ -50,12 +73,14 @@ impl Instances {
         }))
     }
 
-    /// A device for each instance of `card`. CUDA can't use the whole of a card in MIG mode, so
-    /// one without instances is out of service.
+    /// A device for each instance that `card` has or could have. CUDA can't use the whole of a card in
+    /// MIG mode, so one with neither is out of service.
     pub(super) fn divide(&self, kernel: &Kernel, card: &Card, mut whole: Found) -> Vec<Found> {
         let parts = match self.0.get(&card.bus_id) {
-            Some(Ok(instances)) => {
-                instances.iter().map(|i| i.found(kernel, card, &whole)).collect()
+            Some(Ok(Parts { operators, on_demand })) => {
+                let existing = operators.iter().map(|it| it.found(kernel, card, &whole));
+                let possible = on_demand.iter().map(|it| possible(kernel, card, &whole, it));
+                existing.chain(possible).collect()
             }
             Some(Err(error)) => Err(anyhow!("{error:#}")),
             None => Err(anyhow!("its instances are unknown")),
@@ -67,19 +92,72 @@ impl Instances {
     }
 }
 
+impl Parts {
+    fn sort(instances: Vec<Instance>, card: &Divided<'_>, is_allowed: bool) -> Result<Self> {
+        let (mut ours, operators): (Vec<_>, Vec<_>) =
+            instances.into_iter().partition(|it| card.is_ours(it.gpu_instance));
+        let possible = match card.possible(is_allowed) {
+            // Only root may list a card's layout, and others can still see these.
+            Err(_) if !operators.is_empty() && !is_host_root() => Vec::new(),
+            possible => possible?,
+        };
+        let with_instance = |possible: Possible| {
+            let made =
+                ours.extract_if(.., |it| Some(it.gpu_instance) == possible.gpu_instance).next();
+            (possible, made)
+        };
+        let on_demand: Vec<_> = possible.into_iter().map(with_instance).collect();
+        ensure!(
+            !operators.is_empty() || !on_demand.is_empty(),
+            "it has no instances: create some with `nvidia-smi mig`, or set mig_on_demand in the pool"
+        );
+        Ok(Self { operators, on_demand })
+    }
+}
+
+/// A part of the card `whole`, with no name or nodes yet.
+fn part(card: &Card, whole: &Found, profile: &str) -> Device {
+    let mut device = whole.device.clone();
+    let mut parent = Parent::new(device.id.clone(), std::mem::take(&mut device.aliases));
+    parent.model.clone_from(&card.model);
+    (device.parent, device.nodes) = (Some(parent), Vec::new());
+    device.model = Some(format!("{} MIG {profile}", card.model.as_deref().unwrap_or("NVIDIA")));
+    device.profile = Some(profile.to_owned());
+    device
+}
+
+/// It has the same id before, while and after it exists.
+fn possible(
+    kernel: &Kernel,
+    card: &Card,
+    whole: &Found,
+    (possible, made): &(Possible, Option<Instance>),
+) -> Result<Found> {
+    let mut found = Found { device: part(card, whole, &possible.profile), more_nodes: Vec::new() };
+    // Without one, the processes of the whole card would count as its own.
+    found.device.attributes.insert(INSTANCE.into(), "none".into());
+    if let Some(made) = made {
+        found = made.found(kernel, card, whole)?;
+        found.device.attributes.insert(UUID.into(), made.uuid.clone());
+    }
+    let (device, name) = (&mut found.device, &possible.name);
+    device.id = format!("{}/{name}", whole.device.id).parse()?;
+    device.aliases = Vec::from_iter(card.index.map(|index| format!("{index}:{name}")));
+    (device.slices, device.memory) = (possible.slices, possible.memory);
+    device.profile = Some(possible.profile.clone());
+    Ok(found)
+}
+
 impl Instance {
     fn found(&self, kernel: &Kernel, card: &Card, whole: &Found) -> Result<Found> {
         let minor = card.minor.context("its minor number is unknown")?;
         let shared = format!("gi{}", self.gpu_instance);
         let own = format!("{shared}/ci{}", self.compute_instance);
-        let mut device = whole.device.clone();
-        device.parent = Some(Parent::new(device.id, device.aliases));
+        let mut device = part(card, whole, &self.profile);
         device.id = self.uuid.parse()?;
         device.nodes = vec![kernel.capability_node(minor, &own)?];
         device.aliases = Vec::from_iter(card.index.map(|index| format!("{index}:{}", self.index)));
-        let model = card.model.as_deref().unwrap_or("NVIDIA");
-        device.model = Some(format!("{model} MIG {}", self.profile));
-        (device.memory, device.profile) = (self.memory, Some(self.profile.clone()));
+        device.memory = self.memory;
         let name = instance_name(self.gpu_instance, self.compute_instance);
         device.attributes.insert(INSTANCE.into(), name);
         let mut more_nodes = whole.device.nodes.clone();
@@ -94,9 +172,7 @@ fn parse(card: &Card, list: &str, report: &str) -> Result<Vec<Instance>> {
     let lines = after.map(str::trim).take_while(|line| line.starts_with("MIG "));
     let read =
         |line| instance(line, report).with_context(|| format!("`-q` doesn't explain {line:?}"));
-    let instances: Vec<_> = lines.map(read).collect::<Result<_>>()?;
-    ensure!(!instances.is_empty(), "it has no instances: create some with `nvidia-smi mig`");
-    Ok(instances)
+    lines.map(read).collect()
 }
 
 /// Reads a line such as `MIG 3g.40gb     Device  0: (UUID: MIG-…)`.

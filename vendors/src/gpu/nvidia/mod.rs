@@ -11,6 +11,8 @@ pub(super) mod jetson;
 mod kernel;
 mod kernel_log;
 mod mig;
+mod mps;
+mod on_demand;
 mod places;
 mod processes;
 mod properties;
@@ -28,7 +30,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allocator_lib::{
-    Call, Capabilities, Condition, Device, Edits, Holding, Inventory, NodeNumber, Usage, Vendor,
+    Call, Capabilities, Condition, Device, Edits, Holding, Inventory, Limiter, NodeNumber, Sharing,
+    Usage, Vendor,
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -64,6 +67,11 @@ struct Keys {
     /// Folders to search first for the driver's files.
     #[serde(default)]
     driver_dirs: Vec<Absolute>,
+    /// `true` makes an instance for each `mig=` on a card in MIG mode, and destroys it afterwards.
+    #[serde(default)]
+    mig_on_demand: bool,
+    /// `false` runs no MPS daemon to hold sharers to their `memory=`.
+    mps: Option<bool>,
     /// The tool, or its folder.
     nvidia_smi: Option<Absolute>,
     /// `false` ignores the container toolkit's CDI spec.
@@ -77,6 +85,8 @@ pub(super) struct Nvidia {
     allowed: Allowed,
     capabilities: capabilities::Capabilities,
     uses_toolkit: bool,
+    mig_on_demand: bool,
+    uses_mps: bool,
 }
 
 /// A device, with what discovery learnt about handing it out.
@@ -167,7 +177,9 @@ impl Vendor for Nvidia {
             left_out = error.is::<TooSlow>().then_some(problem);
             None
         });
-        let instances = smi.as_ref().map(|smi| mig::Instances::read(smi, call, &cards));
+        let instances = smi
+            .as_ref()
+            .map(|smi| mig::Instances::read(&self.kernel, smi, call, &cards, self.mig_on_demand));
 
         let (properties, failure) = Properties::of_cards(smi.as_ref(), call, &cards, &version);
         if let Some(error) = failure {
@@ -178,7 +190,9 @@ impl Vendor for Nvidia {
 
         let mut found = Vec::new();
         for card in &cards {
-            let whole = self.whole(card)?;
+            let mut whole = self.whole(card)?;
+            whole.device.can_limit =
+                self.uses_mps && mps::can_limit(&self.places, card, properties.get(&card.bus_id));
             match instances.as_ref().filter(|_| card.mig && whole.device.healthy) {
                 Some(instances) => found.extend(instances.divide(&self.kernel, card, whole)),
                 None => found.push(whole),
@@ -209,6 +223,29 @@ impl Vendor for Nvidia {
 
     fn usage(&self, call: &Call, devices: &[Device]) -> Result<Vec<Usage>> {
         usage::read(&self.kernel, self.smi()?, call, devices)
+    }
+
+    fn make(&self, call: &Call, device: &Device) -> Result<()> {
+        on_demand::make(&self.kernel, &self.smi()?.context("there is no nvidia-smi")?, call, device)
+    }
+
+    fn unmake(&self, call: &Call, device: &Device) -> Result<()> {
+        on_demand::unmake(
+            &self.kernel,
+            &self.smi()?.context("there is no nvidia-smi")?,
+            call,
+            device,
+        )
+    }
+
+    fn cleanup(&self, call: &Call) -> Result<()> {
+        let mut cards = cards::listed(&self.kernel, |_| true);
+        self.allowed.filter(&mut cards);
+        self.smi()?.map_or(Ok(()), |smi| on_demand::clean_up(&self.kernel, &smi, call, &cards))
+    }
+
+    fn limiter(&self, _call: &Call, sharing: &Sharing) -> Result<Limiter> {
+        mps::limiter(&self.places, sharing)
     }
 
     fn prepare(&self, call: &Call, holding: &Holding) -> Result<Edits> {
@@ -263,6 +300,8 @@ impl Nvidia {
             allowed: keys.allowed_devices,
             capabilities: keys.capabilities,
             uses_toolkit: keys.toolkit_spec.unwrap_or(true),
+            mig_on_demand: keys.mig_on_demand,
+            uses_mps: keys.mps.unwrap_or(true),
             root,
         }
     }
@@ -321,7 +360,7 @@ const CONTROL_NODES: [&str; 3] = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"]
 fn visibility(holding: &Holding, indices_agree: bool) -> Edits {
     let names = holding.devices.iter().map(|device| match numbering::index(holding, device) {
         Some(index) if indices_agree && index.is_certain => index.value.to_string(),
-        _ => device.id.to_string(),
+        _ => mig::cuda_name(device).to_owned(),
     });
     let mut edits = Edits::default();
     edits.env.insert("CUDA_VISIBLE_DEVICES".into(), Vec::from_iter(names).join(","));

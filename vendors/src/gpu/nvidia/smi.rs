@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use allocator_lib::Call;
@@ -46,8 +46,25 @@ impl Smi {
         Ok(Self { program, library_path: std::env::join_paths(library_dirs)? })
     }
 
-    fn output(&self, call: &Call, args: &[&str]) -> Result<Output> {
-        let mut tool = Tool::new(&self.program).args(args);
+    pub(super) fn output(&self, call: &Call, args: &[&str]) -> Result<Output> {
+        self.finish(call, Tool::new(&self.program).args(args))
+    }
+
+    /// Has it print into `file` itself, which it goes on to do after our death.
+    pub(super) fn run_into(&self, call: &Call, args: &[&str], file: &Path) -> Result<()> {
+        let shell = Tool::new("sh").args(["-c", r#"exec "$@" >"$0" 2>&1"#]).arg(file);
+        let output = self.finish(call, shell.arg(&self.program).args(args))?;
+        let said = std::fs::read_to_string(file).unwrap_or(output.stderr);
+        let (words, status) = (args.join(" "), output.status);
+        anyhow::ensure!(
+            status.success(),
+            "`nvidia-smi {words}` failed ({status}): {}",
+            brief(&said)
+        );
+        Ok(())
+    }
+
+    fn finish(&self, call: &Call, mut tool: Tool) -> Result<Output> {
         if !self.library_path.is_empty() {
             tool = tool.env("LD_LIBRARY_PATH", &self.library_path);
         }
