@@ -38,7 +38,8 @@ pub(super) fn status(setup: &Setup) -> Result<Status, StoreError> {
     }
     let seen = usage::look(setup, &mut state, &facts.pools);
     let snapshot = facts.snapshot(&state, None);
-    Ok(seen.add_to(setup, &state, report::status(&snapshot, &schedule(&snapshot), pools)))
+    let status = report::status(&snapshot, &schedule(&snapshot), pools);
+    Ok(seen.add_to(setup, &state, report::fold_on_demand(status, &facts.pools)))
 }
 
 pub(super) fn explain(

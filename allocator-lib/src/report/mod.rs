@@ -9,6 +9,7 @@ mod status;
 
 pub(crate) use explain::explain;
 pub use explain::{ClaimExplanation, DeviceExplanation, Explanation};
+pub(crate) use on_demand::fold_on_demand;
 pub(crate) use outlook::{Standing, standing};
 pub(crate) use promises::{may_book, may_extend};
 pub use refusal::Refusal;

@@ -1,11 +1,21 @@
 //! Shows devices that are made on demand, of which a card has dozens, by their card.
 
-use super::status::{DeviceState, DeviceStatus};
-use crate::model::{Device, Inventory};
+use super::status::{DeviceState, DeviceStatus, Status};
+use crate::model::{Device, Inventory, PoolDevices};
 
-/// Has one entry for each card stand for those of its devices that nobody has. `entries` are those of
-/// the devices of `inventory`. A card whose slices are all held gets none.
-pub(super) fn fold(inventory: &Inventory, entries: Vec<DeviceStatus>) -> Vec<DeviceStatus> {
+/// Has one entry for each card stand for those of its devices that nobody has. A card whose slices are
+/// all held gets none. The devices of `status` begin with those of `pools`.
+pub(crate) fn fold_on_demand(mut status: Status, pools: &[PoolDevices]) -> Status {
+    let mut entries = std::mem::take(&mut status.devices).into_iter();
+    for pool in pools {
+        let of_pool = entries.by_ref().take(pool.devices().len());
+        status.devices.extend(fold(&pool.inventory, of_pool.collect()));
+    }
+    status.devices.extend(entries);
+    status
+}
+
+fn fold(inventory: &Inventory, entries: Vec<DeviceStatus>) -> Vec<DeviceStatus> {
     let all: Vec<_> = inventory.devices.iter().zip(entries).collect();
     let is_idle = |(device, entry): &(&Device, DeviceStatus)| {
         let is_marked = entry.mark.as_ref().is_some_and(|it| it.id.as_ref() == Some(&device.id));

@@ -212,8 +212,7 @@ pub(crate) fn status<'a>(
     let state = snapshot.state;
     let mut devices = Vec::new();
     for view in &schedule.pools {
-        let entries = (0..view.devices.len()).map(|position| found(snapshot, view, position));
-        devices.extend(super::on_demand::fold(&view.pool.inventory, entries.collect()));
+        devices.extend((0..view.devices.len()).map(|position| found(snapshot, view, position)));
     }
     for (name, holders) in missing(state, schedule, &pools) {
         let mut device = Device::new(name.id.clone());
