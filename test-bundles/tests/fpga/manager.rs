@@ -69,6 +69,23 @@ fn a_bit_file_reaches_the_kernel_without_its_header_and_with_its_words_swapped()
 }
 
 #[test]
+fn a_bin_file_reaches_a_zynq_in_its_byte_order_whichever_tool_wrote_it() {
+    let words = [0xffff_ffff, 0xaa99_5566, 0x6655_99aa, IDCODE];
+    let [vivado, bootgen] = [u32::to_be_bytes, u32::to_le_bytes].map(|to| words.map(to).concat());
+    let machine = machine();
+    machine.ip("vivado.bin", &vivado);
+    machine.ip("bootgen.bin", &bootgen);
+    let received = |request| {
+        machine.run(request);
+        fs::read(machine.host.path("state/pools/fpga/image.bin")).unwrap()
+    };
+    assert_eq!(received("fpga,ip=vivado"), bootgen);
+    assert_eq!(received("fpga,ip=bootgen"), bootgen);
+    machine.write("/sys/class/fpga_manager/fpga0/name", "Xilinx Slave Serial FPGA Manager\n");
+    assert_eq!(received("fpga,ip=vivado"), vivado);
+}
+
+#[test]
 fn a_load_counts_only_if_the_manager_is_operating() {
     let machine = machine();
     machine.write(STATE, "write complete error\n");

@@ -11,6 +11,10 @@ use anyhow::{Context, Result, ensure};
 use crate::fpga::image;
 use allocator_lib::host::Sysroot;
 
+/// The word that ends the padding at the start of a Xilinx bitstream, and how soon it comes.
+const SYNC: u32 = 0xaa99_5566;
+const SYNC_WITHIN: u64 = 1024;
+
 /// A name in /lib/firmware that leads to one of our files for as long as this lives.
 pub(super) struct Link(PathBuf);
 
@@ -45,19 +49,29 @@ impl Drop for Link {
     }
 }
 
-/// Writes `ip` to `target` as a `.bin` file: a `.bit` loses its header, and its words are swapped.
-pub(super) fn convert(ip: &Ip, target: &Path) -> Result<()> {
+/// Writes `ip` to `target` without its header. A Zynq's driver wants little-endian words, as
+/// `bootgen` writes them. Vivado's are big-endian, in a `.bin` as in a `.bit`.
+pub(super) fn convert(ip: &Ip, target: &Path, for_zynq: bool) -> Result<()> {
     let write = || -> Result<()> {
         // A new file, since somebody may have the old one open.
         let _ = fs::remove_file(target);
         let (mut from, mut to) = (image::payload(ip)?, files::create(target, &[], 0o600)?);
-        if ip.format == "bit" {
+        if for_zynq && is_big_endian(image::payload(ip)?)? {
             swap_words(from, to)
         } else {
             Ok(io::copy(&mut from, &mut to).map(drop)?)
         }
     };
     write().with_context(|| format!("cannot convert {} to {}", ip.path.display(), target.display()))
+}
+
+/// Goes by the first sync word.
+fn is_big_endian(bitstream: impl Read) -> io::Result<bool> {
+    let mut start = Vec::new();
+    bitstream.take(SYNC_WITHIN).read_to_end(&mut start)?;
+    let orders = [SYNC.to_be_bytes(), SYNC.to_le_bytes()];
+    let sync = start.chunks_exact(4).find(|word| orders.iter().any(|order| order == word));
+    Ok(sync == Some(&orders[0]))
 }
 
 fn swap_words(mut from: impl Read, mut to: impl Write) -> Result<()> {

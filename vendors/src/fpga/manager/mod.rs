@@ -149,7 +149,7 @@ impl Vendor for Manager {
         Ok(sysfs::node_edits(&self.root, holding))
     }
 
-    fn program(&self, call: &Call, _device: &Device, ip: &Ip) -> Result<()> {
+    fn program(&self, call: &Call, device: &Device, ip: &Ip) -> Result<()> {
         // Everything that can be refused is, before the old design is touched.
         let blob = overlay::of(ip)?;
         let named = blob.as_deref().map(overlay::firmware_name).transpose();
@@ -162,7 +162,8 @@ impl Vendor for Manager {
             bail!("this kernel loads only through an overlay with a firmware-name: add one");
         }
         call.make_dir().context("cannot create the pool's folder")?;
-        firmware::convert(ip, &call.dir.join(IMAGE))?;
+        let for_zynq = device.model.as_ref().is_some_and(|model| model.contains("Zynq"));
+        firmware::convert(ip, &call.dir.join(IMAGE), for_zynq)?;
         let own_name = format!("devlease-{}.bin", self.name);
         let name = named.as_ref().unwrap_or(&own_name);
         let _image = Link::new(&self.root, name, &call.dir.join(IMAGE))?;
