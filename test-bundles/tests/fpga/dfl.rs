@@ -1,6 +1,7 @@
 //! The `dfl` vendor.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use test_bundles::samples::{self, AFU, INTERFACE};
@@ -54,13 +55,31 @@ pub(crate) fn machine(Driver { card, port, engine, interface }: &Driver) -> Mach
     machine
 }
 
-/// The same with nodes that can be opened, and that refuse every ioctl.
+/// A file that sets no user clock.
+fn unclocked(interface: &str, afu: &str) -> Vec<u8> {
+    let mut file = samples::gbs(interface, afu);
+    let clock = file.windows(5).position(|bytes| bytes == b"312.5").unwrap();
+    file[clock..clock + 5].copy_from_slice(b"null ");
+    file
+}
+
+/// A machine with one of Intel's sample trees, from `folder`, and the names in it.
+pub(crate) fn sample_machine(folder: &Path, tree: &str) -> (Machine, Driver) {
+    let machine = Machine::new();
+    let archive = folder.join(format!("mock_sys_{tree}.tar.gz"));
+    let mut unpack = Command::new("tar");
+    unpack.arg("-xf").arg(archive).args(["--strip-components=1", "-C"]).arg(machine.path("/")).ok();
+    let driver = if machine.path("/dev/dfl-port.0").exists() { DFL } else { INTEL_FPGA };
+    for name in [driver.port, driver.engine] {
+        machine.node(&format!("/dev/{name}"));
+    }
+    (machine, driver)
+}
+
+/// A [`machine`] with nodes that can be opened, and that refuse every ioctl.
 fn machine_to_trace(driver: &Driver) -> (Machine, [String; 2]) {
     let machine = machine(driver);
-    let mut unclocked = samples::gbs(INTERFACE, AFU);
-    let clock = unclocked.windows(5).position(|bytes| bytes == b"312.5").unwrap();
-    unclocked[clock..clock + 5].copy_from_slice(b"null ");
-    machine.ip("nlb.gbs", unclocked);
+    machine.ip("nlb.gbs", unclocked(INTERFACE, AFU));
     let nodes = [driver.port, driver.engine].map(|name| format!("/dev/{name}"));
     machine.link(&nodes[0], "/dev/full");
     machine.link(&nodes[1], "/dev/zero");
@@ -161,23 +180,11 @@ fn intels_sample_trees_each_give_one_port() {
         ("tmp-dcp-vc", "0000:05:00.0 cf9b1c50 9aeffe5f"),
     ];
     for (tree, expected) in trees {
-        let machine = Machine::new();
-        let archive = folder.join(format!("mock_sys_{tree}.tar.gz"));
-        Command::new("tar")
-            .arg("-xf")
-            .arg(archive)
-            .arg("--strip-components=1")
-            .arg("-C")
-            .arg(machine.path("/"))
-            .ok();
-        let driver = if machine.path("/dev/dfl-port.0").exists() { DFL } else { INTEL_FPGA };
-        let nodes = [driver.port, driver.engine].map(|name| format!("/dev/{name}"));
-        nodes.iter().for_each(|node| _ = machine.node(node));
-
+        let (machine, driver) = sample_machine(&folder, tree);
         let [device] = &machine.devices(&["id", "board", "ip"])[..] else { panic!("in {tree}") };
         let short = device.split(' ').map(|word| if word.len() == 32 { &word[..8] } else { word });
         assert_eq!(Vec::from_iter(short).join(" "), expected, "in {tree}");
-        assert_eq!(machine.reach("fpga"), nodes[..1]);
+        assert_eq!(machine.reach("fpga"), [format!("/dev/{}", driver.port)]);
     }
 }
 
@@ -193,21 +200,29 @@ fn doctor_finds_a_missing_tool_and_a_missing_driver() {
 
 #[test]
 fn a_card_without_an_interface_id_takes_no_file_unless_the_config_names_one_or_allows_any() {
-    let machine = machine(&DFL);
+    let (machine, nodes) = machine_to_trace(&DFL);
+    let nodes = nodes.each_ref().map(String::as_str);
     machine.tool("/usr/bin/fpgaconf", FPGACONF);
-    let Driver { card, engine, interface, .. } = DFL;
-    fs::remove_file(machine.path(&format!("/sys/class/{card}/{engine}/{interface}"))).unwrap();
-    machine.ip("foreign.gbs", samples::gbs(OTHER, OTHER));
+    let Driver { card, port, engine, interface } = DFL;
+    for absent in [format!("{engine}/{interface}"), format!("{port}/afu_id")] {
+        fs::remove_file(machine.path(&format!("/sys/class/{card}/{absent}"))).unwrap();
+    }
+    machine.ip("foreign.gbs", unclocked(OTHER, OTHER));
+    machine.ip("clocked.gbs", samples::gbs(INTERFACE, AFU));
+    let load = |request| {
+        let (outcome, trace) = machine.trace(request, &nodes, Some("ioctl"));
+        outcome.ok();
+        assert_mentions(&trace, &["DFL_FPGA_FME_PORT_PR"]);
+    };
     assert_mentions(&machine.refusal("fpga,ip=nlb"), &["`board`", "`any_interface = true`"]);
     machine.configure("dfl", "any_interface = true");
-    machine.run("fpga,ip=nlb");
-    machine.run("fpga,ip=foreign");
-    assert_eq!(machine.calls().len(), 2);
+    load("fpga,ip=foreign");
 
     machine.configure("dfl", &format!("board = {:?}", INTERFACE.to_uppercase()));
-    machine.run("fpga,ip=nlb");
+    load("fpga,ip=nlb");
     assert_mentions(&machine.refusal("fpga,ip=foreign"), &[OTHER, INTERFACE]);
-    assert_eq!(machine.calls(), [format!("fpgaconf {ADDRESS} nlb.gbs")]);
+    assert_mentions(&machine.refusal("fpga,ip=clocked"), &["user clocks", "interface id"]);
+    assert_eq!(machine.calls(), [""; 0], "fpgaconf would not find the card");
 }
 
 #[test]

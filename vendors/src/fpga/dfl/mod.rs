@@ -145,6 +145,10 @@ impl Vendor for Dfl {
                 "it asks for user clocks, which fpgaconf sets only on a card's first port: use \
                  that, or a file without clock frequencies"
             }
+            _ if self.port(device).is_ok_and(|port| port.interface_id().is_none()) => {
+                "it asks for user clocks, which fpgaconf sets only on a card that reports an \
+                 interface id: use a file without clock frequencies"
+            }
             _ if matches!(self.fpgaconf(), Ok(None)) => {
                 "it asks for user clocks, which only fpgaconf can set: install OPAE, or set \
                  `fpgaconf` in the pool to its path"
@@ -170,8 +174,8 @@ impl Vendor for Dfl {
         match (self.fpgaconf()?, &port.address) {
             // It fits only if it holds the function already.
             _ if port.fme.is_none() => Ok(()),
-            // fpgaconf knows only a card's first port.
-            (Some(fpgaconf), Some(address)) if port.index == 0 => {
+            // fpgaconf knows only a card's first port, and finds the card by its interface id.
+            (Some(fpgaconf), Some(address)) if port.index == 0 && port.interface_id().is_some() => {
                 Tool::new(fpgaconf).arg(address).arg(&ip.path).run(call).map(drop)
             }
             _ => self.reconfigure(&port, ip),
