@@ -9,7 +9,8 @@ pub fn is_same_part(ours: &str, theirs: &str) -> bool {
     };
     // Either may go on with a package or a speed grade, but 6slx4 is no 6slx45.
     let starts = |long: &str, short: &str| {
-        let whole_number = |rest: &str| !rest.starts_with(|c: char| c.is_ascii_digit());
+        let whole_number =
+            |rest: &str| !(short.ends_with(char::is_numeric) && rest.starts_with(char::is_numeric));
         let packaged = short.matches(|c: char| c.is_ascii_digit()).count() > 4;
         !short.is_empty()
             && long.strip_prefix(short).is_some_and(|rest| packaged || whole_number(rest))

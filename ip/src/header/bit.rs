@@ -9,11 +9,22 @@ use super::{
 
 pub(super) const MAGIC: &[u8] = b"\x00\x09\x0f\xf0\x0f\xf0\x0f\xf0\x0f\xf0\x00\x00\x01";
 
-/// Whether a file that starts so is the .bit of another maker, which names no part that we read:
+/// Whether a file that starts so is the .bit of another maker:
 /// Lattice's (`FF 00`, perhaps after `LSCC`), Anlogic's (`# `) or Efinix's (hexadecimal text).
 pub(super) fn is_of_another_make(start: &[u8]) -> bool {
     [&b"\xff\x00"[..], b"LSCC", b"# "].iter().any(|magic| start.starts_with(magic))
         || start.iter().all(|byte| byte.is_ascii_hexdigit() || b"\r\n".contains(byte))
+}
+
+/// The ECP5 or MachXO that the comments of a Lattice bitstream name: `LFE5U-25F` of
+/// `Part: LFE5U-25F-6CABGA381`. Order codes spell the rest in another way.
+pub(super) fn lattice_part(reader: &Reader<'_>) -> Result<Option<String>> {
+    let start = reader.bytes(0, reader.size.min(1024), "the start")?;
+    let comments = start.strip_prefix(b"\xff\x00").and_then(|it| it.split(|b| *b == 0xff).next());
+    let mut comments = comments.unwrap_or_default().split(|byte| *byte == 0);
+    let part = comments.find_map(|comment| text(comment.strip_prefix(b"Part:")?));
+    let part = part.filter(|part| part.starts_with("LFE5") || part.starts_with("LCMXO"));
+    Ok(part.and_then(|part| Some(part.rsplit_once('-')?.0.to_owned())))
 }
 
 pub(super) fn parse(reader: &Reader<'_>, ip: &mut Ip) -> Result<()> {

@@ -81,6 +81,7 @@ pub fn read(file: &File, ip: &mut Ip) -> Result<()> {
         "it is a Git LFS pointer: run `git lfs pull` where it came from"
     );
     if ip.format == "bit" && bit::is_of_another_make(&start) {
+        ip.board = bit::lattice_part(&reader)?;
         return Ok(());
     }
     bail!("it is no .{} file: it lacks that format's signature", ip.format)

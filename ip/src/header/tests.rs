@@ -94,6 +94,12 @@ fn other_makers_bitstreams_are_taken_without_a_board() {
 }
 
 #[test]
+fn a_lattice_bitstream_names_its_part_without_speed_and_package() {
+    let bytes = b"\xff\x00Design name: a.ncd\0Part: LFE5U-25F-6CABGA381\0\xff\xff\xff\xbd\xb3";
+    assert_says(&parse("a.bit", bytes).unwrap(), Some("LFE5U-25F"), None, &[]);
+}
+
+#[test]
 fn real_files_give_what_an_independent_parser_read() {
     let Some(corpus) = corpus("fpga") else { return };
     let check = |name: &str, board, identity, details: &[(&str, &str)]| {

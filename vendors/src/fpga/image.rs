@@ -91,7 +91,7 @@ pub(super) fn plain_path(ip: &Ip, scratch: &Path) -> Result<PathBuf> {
     Ok(link)
 }
 
-/// Refuses a Xilinx bitstream that is partial, or for another part than the device's `board`. The
+/// Refuses a bitstream that is partial, or for another part than the device's `board`. The
 /// board may leave out the package, and the `xc` that some headers have.
 pub(super) fn fits_part(device: &Device, ip: &Ip) -> Result<(), String> {
     if ip.details.contains_key(header::PARTIAL) {
@@ -117,6 +117,7 @@ mod tests {
         assert!(fits("XC7A35T", "7a35tcpg236"));
         assert!(fits("xc7a35tcpg236-1", "7a35tcpg236"));
         assert!(fits("xck26", "xck26-sfvc784-2LV-c"));
+        assert!(fits("LFE5U-25F-6BG381C", "LFE5U-25F"));
         assert!(!fits("xc7a35tcsg324", "7a35tcpg236"));
         assert!(!fits("xc7a100t", "7a35tcpg236"));
         assert!(!fits("xc6slx4", "6slx45csg324"));
