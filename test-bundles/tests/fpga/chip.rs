@@ -24,6 +24,10 @@ pub(crate) struct Part {
     pub(crate) configure: u32,
 }
 
+/// An LFE5UM5G-45F.
+pub(crate) const ECP5: Part =
+    Part { idcode: 0x8111_2043, ir_length: 8, erase: 0x0e, configure: 0x7a };
+
 /// The sixteen states of IEEE 1149.1, each with the next for TMS low and high.
 #[derive(Clone, Copy, PartialEq)]
 enum Tap {
@@ -74,24 +78,47 @@ pub(crate) struct State {
     pub(crate) loads: usize,
     /// Whether it finds fault with every bitstream.
     pub(crate) rejects: bool,
+    /// Whether a Lattice chip is open for configuration.
+    enabled: bool,
+    /// Whether it has restarted, and so runs the design in its flash.
+    pub(crate) restarted: bool,
 }
+
+/// Lattice's instructions, and the places of two flags in its status.
+const READ_ID: Option<u32> = Some(0xe0);
+const READ_STATUS: Option<u32> = Some(0x3c);
+const ENABLE: Option<u32> = Some(0xc6);
+const DISABLE: Option<u32> = Some(0x26);
+const REFRESH: Option<u32> = Some(0x79);
+const DONE: usize = 8;
+const ENABLED: usize = 9;
+
+/// The last command of a Lattice bitstream, which raises DONE, and the padding after it.
+const PROGRAM_DONE: &[u8] = b"\x5e\0\0\0\xff\xff\xff\xff";
 
 /// Altera's CHECK_STATUS, and the place of CONF_DONE on a 10CL025.
 const CHECK_STATUS: Option<u32> = Some(4);
 const CONF_DONE: usize = 286;
 
 impl State {
-    /// Whether it has a design. Padding alone is none.
+    /// Whether it has a design. Padding alone is none, nor is the start of a Lattice bitstream.
     pub(crate) fn done(&self) -> bool {
-        !self.rejects && self.bitstream.iter().any(|byte| *byte != 0xff)
+        let whole = match self.part.ir_length {
+            8 => self.restarted || self.bitstream.ends_with(PROGRAM_DONE),
+            _ => self.bitstream.iter().any(|byte| *byte != 0xff),
+        };
+        whole && !self.rejects
     }
 
     fn clock(&mut self, tms: bool, tdi: bool) -> bool {
         let at = self.scanned.len();
         let tdo = match (self.tap, self.instruction) {
             (Tap::Shift(Register::Instruction), _) => at == 0 || at == 4 || at == 5 && self.done(),
-            (Tap::Shift(_), None) => at >= 32 || self.part.idcode >> at & 1 == 1,
+            (Tap::Shift(_), None | READ_ID) => at >= 32 || self.part.idcode >> at & 1 == 1,
             (Tap::Shift(_), CHECK_STATUS) => at == CONF_DONE && self.done(),
+            (Tap::Shift(_), READ_STATUS) => {
+                at == DONE && self.done() || at == ENABLED && self.enabled
+            }
             _ => false,
         };
         match self.tap {
@@ -110,10 +137,17 @@ impl State {
         if register == Register::Instruction {
             let bits = self.scanned.iter().rev().take(ir_length);
             self.instruction = Some(bits.fold(0, |sum, bit| sum << 1 | u32::from(*bit)));
-            if self.instruction == Some(erase) {
+            if [Some(erase), REFRESH].contains(&self.instruction) {
                 self.bitstream.clear();
+                self.restarted = self.instruction == REFRESH;
+            } else if [ENABLE, DISABLE].contains(&self.instruction) {
+                self.enabled = self.instruction == ENABLE;
             }
         } else if self.instruction == Some(configure) {
+            // A few words to a Xilinx part only ask for one of its registers.
+            if ir_length == 6 && self.scanned.len() < 512 {
+                return;
+            }
             let byte = |bits: &[bool]| bits.iter().fold(0, |sum, bit| sum << 1 | u8::from(*bit));
             self.bitstream = self.scanned.chunks_exact(8).map(byte).collect();
             self.loads += 1;
@@ -146,6 +180,8 @@ impl Chip {
             bitstream: Vec::new(),
             loads: 0,
             rejects: false,
+            enabled: false,
+            restarted: false,
         })));
         let served = chip.clone();
         thread::spawn(move || listener.incoming().flatten().for_each(|it| drop(served.serve(it))));

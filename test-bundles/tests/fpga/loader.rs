@@ -1,10 +1,13 @@
 //! What the `jtag` vendor makes of the real openFPGALoader's silence, with simulated chips.
 
-use test_bundles::{Run, assert_mentions, samples};
+use std::fs;
 
-use crate::chip::{Chip, Part};
-use crate::jtag::{self, ARTIX, chain, changes};
+use test_bundles::{Run, assert_mentions, corpus, from_source, samples, tool};
+
+use crate::chip::{Chip, ECP5, Part};
+use crate::jtag::{self, ARTIX, changes};
 use crate::machine::Machine;
+use crate::synthesis;
 
 const XC7A35T: Part = Part { idcode: ARTIX, ir_length: 6, erase: 0x0b, configure: 0x05 };
 const XC7Z020: Part = Part { idcode: 0x0372_7093, ..XC7A35T };
@@ -26,10 +29,19 @@ fn board(part: Part, keys: &str) -> Option<(Machine, Chip)> {
     Some((machine, chip))
 }
 
+/// Such a machine with Debian 12's loader, one with forky's, and one with any from source.
+fn with_each_loader(part: Part, keys: &str) -> impl Iterator<Item = (Machine, Chip)> {
+    let loaders =
+        [tool("openFPGALoader"), tool("openFPGALoader-forky"), from_source("openFPGALoader-new")];
+    loaders.into_iter().flatten().filter_map(move |loader| {
+        println!("with {}", loader.display());
+        board(part, keys).inspect(|(machine, _)| machine.link("/real-loader", loader))
+    })
+}
+
 #[test]
 fn a_load_counts_only_if_the_chip_raises_done_and_is_then_not_repeated() {
-    for part in [XC7A35T, CYCLONE] {
-        let Some((machine, chip)) = board(part, "") else { return };
+    for (machine, chip) in [XC7A35T, CYCLONE].into_iter().flat_map(|it| with_each_loader(it, "")) {
         chip.state().rejects = true;
         assert_mentions(&machine.refusal("fpga,ip=design").to_lowercase(), &["done"]);
         chip.state().rejects = false;
@@ -39,6 +51,7 @@ fn a_load_counts_only_if_the_chip_raises_done_and_is_then_not_repeated() {
     }
 }
 
+/// Later loaders crash on this chip with the virtual cable, which can't shift without data.
 #[test]
 fn an_efinix_chip_gets_the_bytes_that_its_file_spells() {
     let Some((machine, chip)) = board(TRION, "") else { return };
@@ -59,10 +72,11 @@ fn a_load_that_is_unconfirmed_or_that_a_processor_could_replace_is_repeated() {
 
 #[test]
 fn a_reset_takes_the_design_off_a_zynq() {
-    let Some((machine, chip)) = board(XC7Z020, "reset = true") else { return };
-    machine.run("fpga,ip=design");
-    assert_eq!(machine.devices(&["state"]), ["free"]);
-    assert!(!chip.state().done());
+    for (machine, chip) in with_each_loader(XC7Z020, "reset = true") {
+        machine.run("fpga,ip=design");
+        assert_eq!(machine.devices(&["state"]), ["free"]);
+        assert!(!chip.state().done());
+    }
 }
 
 #[test]
@@ -83,15 +97,37 @@ fn a_chip_that_the_loader_cannot_reset_needs_a_blank_design() {
 }
 
 #[test]
-fn a_lattice_chip_counts_as_reset_only_if_the_loader_says_so() {
-    let Some(machine) = jtag::machine(&format!("{ONE_BOARD}\nreset = true")) else { return };
-    chain(&machine, "lattice", "ECP5", 0x0111_1043);
-    for (says, state) in [("Refresh: DONE", "free"), ("", "quarantined")] {
-        let script = format!("case $* in *--detect) cat $root/chain ;; *) echo {says} ;; esac");
-        machine.tool("/usr/bin/openFPGALoader", &script);
-        machine.run("fpga");
-        assert_eq!(machine.devices(&["state"]), [state]);
+fn every_loader_sends_a_bitstream_from_yosys_and_nextpnr_bit_for_bit() {
+    let Some(file) = synthesis::wire() else { return };
+    // The file begins with a comment, which is not for the chip.
+    let start = file.windows(5).position(|bytes| bytes == b"\xff\xff\xff\xbd\xb3").unwrap();
+    for (machine, chip) in with_each_loader(ECP5, "") {
+        machine.ip("wire.bit", &file);
+        machine.run("fpga,ip=wire,user=ann");
+        machine.run("fpga,ip=wire,user=ann");
+        assert!(chip.state().bitstream == file[start..], "the chip got other bits");
+        assert_eq!(chip.state().loads, 1);
+
+        machine.run("fpga,user=bob");
+        assert!(chip.state().restarted, "the next user found the design");
+
+        // No loader notices this.
+        machine.ip("cut.bit", &file[..file.len() / 2]);
+        assert_mentions(&machine.refusal("fpga,ip=cut,user=bob"), &["did not raise DONE"]);
     }
+}
+
+#[test]
+fn a_bitstream_from_vivado_arrives_bit_for_bit() {
+    let Some(path) = corpus("fpga/bit/spiOverJtag_xc7a35tcpg236.bit") else { return };
+    let Some((machine, chip)) = board(XC7A35T, "") else { return };
+    let file = fs::read(path).unwrap();
+    machine.ip("real.bit", &file);
+    machine.run("fpga,ip=real");
+    let received = &chip.state().bitstream;
+    let (header, bitstream) = file.split_at(file.len() - received.len());
+    assert!(header.ends_with(&u32::try_from(received.len()).unwrap().to_be_bytes()));
+    assert!(bitstream == received, "the chip got other bits");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The FPGA vendors, against made-up sysfs trees and stand-ins for the vendors' tools.
+//! The FPGA vendors, against made-up sysfs trees, with their makers' tools or stand-ins for them.
 
 mod aocl;
 mod aws;
@@ -7,11 +7,15 @@ mod chip;
 mod clearing;
 mod designs;
 mod dfl;
+mod driver;
 mod jtag;
 mod lab;
 mod loader;
 mod machine;
 mod manager;
+mod opae;
 mod power;
+mod synthesis;
 mod users;
 mod xrt;
+mod xrt_smi;

@@ -48,7 +48,10 @@ fn add_card(machine: &Machine, bus: u32, renderer: u32) {
         (&format!("drm/renderD{renderer}/dev"), ""),
     ];
     let function = machine.pci(&user, &attributes);
-    machine.link(&format!("/sys/bus/pci/drivers/xocl/{user}"), machine.path(&function));
+    machine.link(
+        &format!("/sys/bus/pci/drivers/xocl/{user}"),
+        function.replace("/sys", "../../../.."),
+    );
     machine.node(&format!("/dev/dri/renderD{renderer}"));
     machine.node(&format!("/dev/xclmgmt{}", bus << 8));
     machine.node(&format!("/dev/xfpga/flash.m{}.0", bus << 8));
@@ -58,8 +61,12 @@ fn add_card(machine: &Machine, bus: u32, renderer: u32) {
 /// Each build gets a new UUID.
 fn build(machine: &Machine, name: &str, interface: &str) {
     let bitstream = machine.write("/design.bit", name);
+    let kernels = "<project><platform><device><core><kernel name='vadd'/></core></device>\
+                   </platform></project>";
+    let kernels = machine.write("/kernels.xml", kernels);
     Command::new(machine.path("/xclbinutil"))
         .args(["--force", "--add-section", &format!("BITSTREAM:RAW:{}", bitstream.display())])
+        .args(["--add-section", &format!("EMBEDDED_METADATA:RAW:{}", kernels.display())])
         .args(["--key-value", "SYS:PlatformVBNV:xilinx_u250_gen3x16_xdma_4_1_202210_1"])
         .args(["--key-value", &format!("SYS:InterfaceUUID:{interface}")])
         .args(["--key-value", "SYS:mode:hw_pr", "--output"])

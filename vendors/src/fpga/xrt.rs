@@ -148,10 +148,12 @@ impl Vendor for Xrt {
     }
 
     fn program(&self, call: &Call, device: &Device, ip: &Ip) -> Result<()> {
-        // Unless it is forced to, the driver skips an xclbin whose UUID is loaded already.
+        // Unless it is forced to, the driver skips an xclbin whose UUID is loaded already. As root,
+        // newer tools ignore XRT_INI_PATH, and older ones have scripts that drop the other variable.
         let ini = tempfile::NamedTempFile::new().context("cannot create an xrt.ini")?;
         sysfs::write(ini.path(), "[Runtime]\nforce_program_xclbin=true\n")?;
         let tool = self.tool()?.env("XRT_INI_PATH", ini.path());
+        let tool = tool.env("Runtime.force_program_xclbin", "true");
         let tool = tool.args(["program", "--device", device.id.as_str(), "--user"]).arg(&ip.path);
         confirm(tool.output(call)?, "program succeeded")
     }
@@ -182,7 +184,8 @@ impl Vendor for Xrt {
 impl Xrt {
     fn tool(&self) -> Result<Tool> {
         let search = || tools::find(&self.root, &["/opt/xilinx/xrt/bin"], &["xrt-smi", "xbutil"]);
-        tools::choose("xrt_smi", self.config.xrt_smi.as_ref(), search).map(Tool::new)
+        let found = tools::choose("xrt_smi", self.config.xrt_smi.as_ref(), search)?;
+        Ok(unwrapped(&found).unwrap_or_else(|| Tool::new(found)))
     }
 
     /// Leaves `xclbinuuid` alone. Reading it waits for the lock that the driver holds throughout a
@@ -222,6 +225,16 @@ impl Xrt {
         })?;
         Some(self.root.path(format!("/dev/xfpga/dma.qdma.u{instance}.0")))
     }
+}
+
+/// The program behind the `xrt-smi` script of AMD's packages, with the variables that it would get
+/// from that. The script's shell would drop those that have a dot in their names.
+fn unwrapped(script: &Path) -> Option<Tool> {
+    let script = script.canonicalize().ok()?;
+    let (program, prefix) =
+        (script.with_file_name("unwrapped/xrt-smi"), script.ancestors().nth(2)?);
+    let tool = Tool::new(&program).env("XILINX_XRT", prefix);
+    program.is_file().then(|| tool.env("LD_LIBRARY_PATH", prefix.join("lib")))
 }
 
 /// The processes that have a context, from the end of `kdsstat`.

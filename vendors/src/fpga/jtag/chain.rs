@@ -56,7 +56,8 @@ const CONF_DONE: [(&[u32], usize, usize); 16] = [
 pub(super) enum Reset {
     /// `--reset` makes it start again, as at power-on.
     Restart,
-    /// The same, but only where the loader says so: on an ECP5 since 0.13, and later on a Nexus.
+    /// The same, but the loader does so only where it says so: on an ECP5 since 0.13, and later on
+    /// a Nexus. Elsewhere it has to be given the instruction.
     Refresh,
     /// `--reset` is refused, so it takes a load of nothing, which begins by erasing the design.
     Erase,
@@ -117,9 +118,10 @@ impl<'a> Chip<'a> {
         self.is_by(&["efinix"])
     }
 
-    /// Whether every version of the loader reads its status after a load, and tells of a failure.
+    /// Whether every version of the loader makes sure that a design runs, and tells of a failure.
+    /// Lattice's other chips are only asked for errors, and a file that ends early causes none.
     pub(super) fn loader_checks(&self) -> bool {
-        self.is_by(&["lattice", "Gowin", "colognechip"])
+        self.is_by(&["Gowin", "colognechip"]) || self.family == "ECP3"
     }
 
     /// A test in SVF that passes only while the chip has a design, if one is known.
@@ -131,6 +133,11 @@ impl<'a> Chip<'a> {
         {
             // The instruction register captures DONE in bit 5, and 01 in its lowest two.
             return Some("SIR 6 TDI (3f) TDO (21) MASK (23);\nSTATE RESET;\n".to_owned());
+        }
+        if self.is_by(&["lattice"]) {
+            // LSC_READ_STATUS gives DONE in bit 8.
+            let status = "SDR 32 TDI (00000000) TDO (00000100) MASK (00000100);";
+            return Some(format!("SIR 8 TDI (3c);\n{status}\nSTATE RESET;\n"));
         }
         let idcode = self.idcode? & 0x0fff_ffff;
         let &(_, length, place) = CONF_DONE.iter().find(|(parts, ..)| parts.contains(&idcode))?;

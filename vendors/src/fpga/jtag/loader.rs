@@ -24,6 +24,9 @@ const DONE: &str = " done 1";
 /// A Xilinx bitstream of nothing but padding. The loader can't send fewer than 100 bytes.
 const PADDING: [u8; 1001] = [0xff; 1001];
 
+/// Lattice's LSC_REFRESH, in SVF. It acts as the PROGRAMN pin does.
+const REFRESH: &str = "SIR 8 TDI (79);\nRUNTEST 1000 TCK 1E-1 SEC;\nSTATE RESET;\n";
+
 pub(super) struct Loader<'a> {
     call: &'a Call,
     program: PathBuf,
@@ -63,7 +66,7 @@ impl<'a> Loader<'a> {
         let restart = || succeeded(self.command().arg("--reset").output(self.call)?);
         match chip.reset() {
             Reset::Restart => restart().map(|_| true),
-            Reset::Refresh => restart().map(|output| says(&output, "Refresh: DONE")),
+            Reset::Refresh => Ok(says(&restart()?, "Refresh: DONE") || self.passes(REFRESH)?),
             Reset::Erase => {
                 let output = self.write_sram("bin", &self.file("padding.bin", &PADDING)?)?;
                 ensure!(!says(&output, DONE), "the chip still has a design after it was erased");
@@ -73,10 +76,10 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Plays a test in SVF. Returns whether the loader played it to its end.
+    /// Plays commands in SVF. Returns whether the loader played them to their end.
     fn passes(&self, svf: &str) -> Result<bool> {
         let play = self.command().args(["--file-type", "svf"]);
-        let output = play.arg(self.file("done.svf", svf.as_bytes())?).output(self.call)?;
+        let output = play.arg(self.file("commands.svf", svf.as_bytes())?).output(self.call)?;
         if output.stderr.contains("isn't the one expected") {
             bail!("the chip did not raise DONE: the file is damaged, or is for another part");
         }
