@@ -8,6 +8,7 @@ mod clearing;
 mod designs;
 mod dfl;
 mod driver;
+mod guide;
 mod jtag;
 mod lab;
 mod loader;
