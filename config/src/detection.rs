@@ -1,7 +1,7 @@
 //! Pools for the vendors that a host has and its configuration doesn't name.
 
-use allocator_lib::FenceMode;
 use allocator_lib::host::Sysroot;
+use allocator_lib::{FenceMode, Request};
 use devlease_vendors::Kind;
 
 use crate::{Config, ConfigError, pool, source};
@@ -18,9 +18,34 @@ impl Config {
 
     /// Adds a pool for each candidate that the host has now.
     pub fn detect_pools(&mut self) -> Result<(), ConfigError> {
+        self.detect_among(|_| true)
+    }
+
+    /// Leaves out the `sysfs` vendor's pools, which matter only to a start that asks for them.
+    pub fn detect_guarded_pools(&mut self) -> Result<(), ConfigError> {
+        self.detect_among(|kind| !kind.is_sysfs_table())
+    }
+
+    /// Detects no more than it takes to find the pools of `request`.
+    pub fn detect_for(&mut self, request: &Request) -> Result<(), ConfigError> {
+        for detect in [Self::detect_guarded_pools, Self::detect_pools] {
+            if !request.claims.iter().all(|claim| self.has_pool(claim.pool.as_str())) {
+                detect(self)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the fence closes free devices too, unless their pool says otherwise.
+    pub(crate) fn closes_all(&self) -> bool {
+        self.policy.fence.as_ref().is_some_and(|rules| rules.mode == FenceMode::All)
+    }
+
+    fn detect_among(&mut self, is_wanted: fn(&Kind) -> bool) -> Result<(), ConfigError> {
         let root = Sysroot::new(&self.policy.sysroot);
         for kind in std::mem::take(&mut self.source.candidates) {
-            let Some(detect) = kind.detect.filter(|detect| (detect.present)(&root)) else {
+            let Some(detect) = kind.detect.filter(|it| is_wanted(&kind) && (it.present)(&root))
+            else {
                 self.source.candidates.push(kind);
                 continue;
             };
@@ -33,8 +58,7 @@ impl Config {
             let mut pool = pool::build(name, &kind, &self.policy.sysroot, Vec::new())
                 .map_err(|error| error.at(format!("the detected vendor {}", kind.name)))?;
             // Whoever uses such devices without a lease has not been told of this pool.
-            let closes_all = self.policy.fence.as_ref().is_some_and(|it| it.mode == FenceMode::All);
-            if closes_all && !pool.vendor.is_guarded() {
+            if self.closes_all() && !pool.vendor.is_guarded() {
                 pool.policy.fence = Some(FenceMode::Leased);
             }
             pool.origin = Self::DETECTED.to_owned();

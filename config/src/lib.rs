@@ -115,7 +115,9 @@ impl Config {
 
     /// An allocator of these pools, with these rules and this IP.
     pub fn allocator(&self) -> Result<Allocator, StoreError> {
-        Allocator::configured(self.configured())
+        // Each save sets the whole fence, and must know of the detected pools that are exempt.
+        let whole = self.closes_all().then(|| self.clone().detected().ok()).flatten();
+        Allocator::configured(whole.as_ref().unwrap_or(self).configured())
     }
 
     fn configured(&self) -> Configured {

@@ -100,14 +100,14 @@ fn judge(
     if reach.is_nothing() && by_hook.is_none() {
         return Ok(Verdict::default());
     }
-    config.detect_pools()?;
+    config.detect_guarded_pools()?;
     let pool = config.guards.gpus_pool.clone();
     if by_hook.is_some() {
         // NVIDIA's hook would load the driver itself, and hand out cards of a pool yet to appear.
         let mut any_gpu = Request::default();
         any_gpu.claims.push(Claim::new(pool, Count::Exactly(1)));
         config.allocator()?.await_drivers(&any_gpu);
-        config.detect_pools()?;
+        config.detect_guarded_pools()?;
     }
     if !config.pools.iter().any(|pool| pool.vendor.is_guarded()) {
         return Ok(Verdict::default());

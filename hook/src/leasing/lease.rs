@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use allocator_lib::{
-    AcquireError, Asking, Cancel, Claim, EVENT_TARGET, Grant, Lease, LeaseId, Owner, Process,
-    Request, StoreError, printable,
+    AcquireError, Asking, Cancel, EVENT_TARGET, Grant, Lease, LeaseId, Owner, Process, Request,
+    StoreError, printable,
 };
 use anyhow::{Result, bail};
 use devlease_config::Config;
@@ -39,10 +39,7 @@ pub fn acquire(
         image::check_join(spec, &owner.id, has_bundle.then_some(bundle), holder)?;
     }
     nvidia::add_channels(&mut request, spec, config)?;
-    let is_defined = |claim: &Claim| config.pools.iter().any(|pool| pool.name == claim.pool);
-    if !request.claims.iter().all(is_defined) {
-        config.detect_pools()?;
-    }
+    config.detect_for(&request)?;
     let may_queue = !config.policy.wait_of(&request).is_zero();
     let docker = may_queue.then(|| Record::of(spec, &owner.id)).flatten();
     let docker = docker.and_then(|record| Some((Dockerd::find(record.data_root())?, record)));

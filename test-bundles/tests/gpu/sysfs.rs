@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde_json::json;
-use test_bundles::{Bundle, Run, Runtime, Way, assert_mentions, tool};
+use test_bundles::{Bundle, Run, Runtime, Way, assert_mentions, program, tool};
 
 use crate::machine::Machine;
 use crate::nvidia_machine::bus_id;
@@ -128,6 +128,31 @@ fn containers_and_programs_that_take_no_lease_go_on_as_before() {
     let _holder = wrapper.start(&machine.host.idle_bundle().request("gpu=2,igpu,rdma"));
     assert_eq!(nodes.map(probe), ["allowed", "allowed", "denied", "allowed"]);
     assert_mentions(&machine.refusal("rdma"), &["held by"]);
+}
+
+#[test]
+fn start_on_another_pool_neither_looks_at_these_nor_closes_them() {
+    let machine = Machine::on(Runtime::fenced()).with_cards(&[0]);
+    machine.add_intel("pci0000:00/0000:03:00.0", "xe", 0, &[]);
+    machine.add_intel("pci0000:00/0000:04:00.0", "xe", 1, &[]);
+    machine.add_adapter("pci0000:00/0000:05:00.0", "mlx5_core", "mlx5_0", 0);
+    let (host, wrapper) = (&machine.host, machine.host.wrapper());
+    let bundle = machine.naming("/dev/dri/renderD129", "").request("gpu");
+    let mut traced = host.command("strace");
+    traced.args(["-e", "trace=file", "-o", "trace"]).arg(program("devlease-runtime"));
+    traced.arg("--root").arg(host.path("root")).args(["run", "--bundle"]).arg(bundle.path());
+    assert_eq!(traced.arg(host.id("traced")).ok(), "allowed");
+    let trace = std::fs::read_to_string(host.path("trace")).unwrap();
+    let (trace, _after_the_grant) = trace.split_once("lease.json").unwrap();
+    assert_mentions(trace, &["/proc/driver/nvidia"]);
+    assert!(!trace.contains("/sys/class/infiniband") && !trace.contains("drivers/xe"), "{trace}");
+
+    machine.configure("fence = 'all'");
+    let holder = wrapper.start(&host.idle_bundle().request("intel,id=0"));
+    assert_eq!(wrapper.run(&bundle).ok(), "allowed");
+    let joiner =
+        host.devlease(&["run", "--join", holder.id(), "--", "printenv", "DEVLEASE_DEVICES"]).ok();
+    assert_eq!(joiner, "intel:0000:03:00.0");
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! The devices that a table describes, and what their files in sysfs say.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 
 use allocator_lib::host::Sysroot;
 use glob::Pattern;
 
 use super::table::{Conditions, Keys, Which};
+use crate::sysroot::{entries, read_attribute};
 use crate::udev::{self, Folder, Patterns};
 
 /// One device.
@@ -20,20 +21,31 @@ pub(super) struct Found {
 
 /// Those of a table, in the order of their addresses.
 pub(super) fn all(root: &Sysroot, keys: &Keys) -> Vec<Found> {
-    let mut by_address = BTreeMap::new();
-    for member in Folder::all_of(root, keys.class.as_deref().unwrap_or_default()) {
-        let Some(node) = node_of(root, &member) else { continue };
-        let folder = Folder::behind(&member.0.join("device")).unwrap_or_else(|| member.clone());
+    let mut by_address = BTreeMap::<_, Found>::new();
+    for part in parts(root, keys) {
         // The domains of Intel's VMD have a digit more.
-        let address = (folder.name().len(), folder.name());
-        let new = || Found { root: root.clone(), folder, members: Vec::new() };
-        by_address.entry(address).or_insert_with(new).members.push((member, node));
+        match by_address.entry((part.folder.name().len(), part.folder.name())) {
+            Entry::Occupied(mut whole) => whole.get_mut().members.extend(part.members),
+            Entry::Vacant(place) => _ = place.insert(part),
+        }
     }
-    let is_wanted = |found: &Found| {
-        keys.only.iter().flatten().all(|(name, patterns)| found.matches(name, patterns))
-            && !keys.except.as_ref().is_some_and(|except| found.matches_any(except))
-    };
-    by_address.into_values().filter(is_wanted).collect()
+    by_address.into_values().filter(|found| found.is_wanted(keys)).collect()
+}
+
+/// Whether a table has any. It looks no further than the first.
+pub(super) fn any(root: &Sysroot, keys: &Keys) -> bool {
+    parts(root, keys).any(|part| part.is_wanted(keys))
+}
+
+/// A device for each member of the class that has a node.
+fn parts(root: &Sysroot, keys: &Keys) -> impl Iterator<Item = Found> {
+    let class = root.path("/sys/class").join(keys.class.as_deref().unwrap_or_default());
+    entries(class, "").into_iter().map(Folder).filter_map(|member| {
+        let node = node_of(root, &member)?;
+        let folder =
+            Folder::behind(&member.0.join("device")).or_else(|| Folder::behind(&member.0))?;
+        Some(Found { root: root.clone(), folder, members: vec![(member, node)] })
+    })
 }
 
 fn node_of(root: &Sysroot, folder: &Folder) -> Option<PathBuf> {
@@ -54,7 +66,7 @@ impl Found {
         let says = |file: PathBuf| match file.read_link() {
             Ok(target) => Some(Folder(target).name()),
             Err(_) if file.is_dir() => Some(Folder(file).name()),
-            Err(_) => crate::sysroot::read_attribute(file).ok().filter(|text| !text.is_empty()),
+            Err(_) => read_attribute(file).ok().filter(|text| !text.is_empty()),
         };
         match name {
             "address" => vec![self.folder.name()],
@@ -91,6 +103,11 @@ impl Found {
             let is_well = values.is_empty() || values.iter().any(|it| patterns.matches(it));
             (!is_well).then(|| format!("its {name} is {:?}, and not {patterns}", values.join(", ")))
         })
+    }
+
+    fn is_wanted(&self, keys: &Keys) -> bool {
+        keys.only.iter().flatten().all(|(name, patterns)| self.matches(name, patterns))
+            && !keys.except.as_ref().is_some_and(|except| self.matches_any(except))
     }
 
     fn matches(&self, name: &str, patterns: &Patterns) -> bool {

@@ -36,7 +36,7 @@ fn parse(table: &str) -> Keys {
 }
 
 fn is_present(root: &Sysroot, signs: &[&str], table: &str) -> bool {
-    signs.iter().any(|sign| root.path(sign).exists()) && !found::all(root, &parse(table)).is_empty()
+    signs.iter().any(|sign| root.path(sign).exists()) && found::any(root, &parse(table))
 }
 
 /// Whether `kind` leaves the pool `gpu` to a card on the bus whose driver may be yet to load.

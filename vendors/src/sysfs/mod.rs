@@ -63,7 +63,7 @@ impl Vendor for Sysfs {
 
     fn diagnose(&self, _call: &Call) -> Result<()> {
         ensure!(
-            !self.found().is_empty(),
+            found::any(&self.root, &self.keys),
             "no device in /sys/class/{} matches. Load its driver, and check only and except",
             self.keys.class.as_deref().unwrap_or_default()
         );
