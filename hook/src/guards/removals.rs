@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::gpus;
 use super::managed::ManagedNode;
-use crate::oci::OwnHook;
 use crate::oci::journal::Journal;
 use crate::oci::reach::node_of;
 use crate::oci::spec::{bind_source, has_option, items, value_of};
+use crate::oci::{OwnHook, supply};
 
 #[derive(Debug, Default)]
 pub(super) struct Removals {
@@ -57,12 +57,15 @@ impl Removals {
             return Ok(());
         }
         if let Some(variable) = self.toolkit {
+            let capabilities = supply::hooks_capabilities(journal.json());
             for stage in gpus::STAGES {
                 journal.remove(stage, gpus::is_nvidia_hook);
             }
             // Without it, a toolkit further down would give an old image every card.
-            journal.remove("/process/env", |entry| value_of(entry, variable).is_some());
-            journal.push("/process/env", format!("{variable}=void"))?;
+            for (name, value) in [(variable, "void")].into_iter().chain(capabilities) {
+                journal.remove("/process/env", |entry| value_of(entry, name).is_some());
+                journal.push("/process/env", format!("{name}={value}"))?;
+            }
         }
 
         let hidden = self.hidden(journal.json(), grant);

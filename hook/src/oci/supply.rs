@@ -5,8 +5,9 @@ use std::path::Path;
 use allocator_lib::{Grant, Mount};
 use anyhow::{Context, Result};
 use devlease_vendors::supply::{Supply, Variables};
+use serde_json::Value;
 
-use super::spec::Spec;
+use super::spec::{Spec, arguments, items};
 
 /// What a lease's vendors have left in `file`.
 pub(crate) fn read(file: &Path) -> Result<Vec<Supply>> {
@@ -16,7 +17,18 @@ pub(crate) fn read(file: &Path) -> Result<Vec<Supply>> {
 
 /// The container's variables. As in runc, the last of a name counts.
 pub(crate) fn variables(spec: &Spec) -> Variables<'_> {
-    spec.list("/process/env").iter().filter_map(|entry| entry.as_str()?.split_once('=')).collect()
+    let own = spec.list("/process/env").iter().filter_map(|entry| entry.as_str()?.split_once('='));
+    own.chain(hooks_capabilities(&spec.0)).collect()
+}
+
+/// The variable that stands for flags of NVIDIA's hook. containerd's clients ask by those alone.
+pub(crate) fn hooks_capabilities(spec: &Value) -> Option<(&'static str, &'static str)> {
+    let mut hooks = items(spec, "/hooks/prestart").iter().map(arguments);
+    let flags = hooks.find(|args| args.iter().any(|it| it.ends_with("nvidia-container-cli")))?;
+    let is_beyond_compute =
+        |flag: &&str| matches!(*flag, "--video" | "--graphics" | "--display" | "--compat32");
+    let wanted = if flags.iter().any(is_beyond_compute) { "all" } else { "compute,utility" };
+    Some(("NVIDIA_DRIVER_CAPABILITIES", wanted))
 }
 
 /// The mounts that `supplies` have for the container, or why it must not start.
