@@ -11,14 +11,16 @@ demo:
 	cargo build --locked
 	scripts/demo
 
-# Tests spend much of their time waiting for programs.
+# Tests spend much of their time waiting for programs. With check-layers among the others, its
+# features of syn would have the programs built a second time.
 test: export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 test:
 	scripts/setup test upgrade
 	cargo build --locked
 	scripts/cargo-as-root test --locked --no-fail-fast \
-		-p allocator-lib -p devlease-settings -p devlease-ip -p devlease-transfer \
-		-p devlease-vendors -p devlease-config -p devlease -p devlease-nri -p test-bundles -p check-layers -p write-reference
+		-p allocator-lib -p devlease-settings -p devlease-ip -p devlease-transfer -p devlease-vendors \
+		-p devlease-config -p devlease -p devlease-nri -p test-bundles -p write-reference
+	cargo test --locked -p check-layers
 
 test-k8s:
 	scripts/test-k8s

@@ -4,6 +4,8 @@
 # Programs and images that are slow to get. The test harness looks in the same place.
 cache=${DEVLEASE_CACHE:-$HOME/.cache/devlease}
 
+project=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 
 die() {
@@ -136,6 +138,15 @@ conda_env() {
     rm -rf "$dir"
     micromamba create -qy -r "$cache/mamba" -p "$dir" --override-channels -c conda-forge "$@" >/dev/null
     mark_made "$dir" "$*"
+}
+
+# install_commit COMMIT PROFILE DIR: installs that commit's programs into DIR/bin, as a user would from
+# git. It shares the project's built dependencies, and leaves the project's built programs alone.
+install_commit() {
+    CARGO_BUILD_BUILD_DIR=${CARGO_TARGET_DIR:-$project/target} cargo install --quiet --locked \
+        --git "file://$project" --rev "$(git -C "$project" rev-parse "$1")" devlease \
+        --profile "$2" --target-dir "$3/target" --root "$3"
+    rm -r "$3/target"
 }
 
 # Prints the compiler for arm64: the usual one if it has that target, and else conda-forge's.
