@@ -18,18 +18,6 @@ pub struct Kind {
     pub detect: Option<Detect>,
 }
 
-impl Kind {
-    /// Whether it leaves its [`Detect::pool`] to other hardware, whose driver may be yet to load.
-    pub fn gives_way(&self, root: &Sysroot) -> bool {
-        crate::sysfs::gives_way(self.name, root)
-    }
-
-    /// Whether it is the `sysfs` vendor with a table, and so has that one's keys.
-    pub fn is_sysfs_table(&self) -> bool {
-        self.detect.is_some() && crate::sysfs::KINDS.iter().any(|kind| kind.name == self.name)
-    }
-}
-
 /// How a vendor is found on a host whose configuration doesn't name it.
 #[derive(Clone, Copy)]
 pub struct Detect {

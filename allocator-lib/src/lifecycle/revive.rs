@@ -62,8 +62,10 @@ fn revive(setup: &Setup, device: &DeviceRef, is_asked_for: bool) -> Result<bool>
     drop(transaction);
 
     let (found, id, lock) = (discovery::current(setup, pool)?, id.clone(), Arc::new(lock));
-    pool.call(setup.long_call(&found, &lock), move |vendor, call| switch.run(vendor, call, &id))
-        .with_context(|| format!("{device} stays quarantined"))?;
+    pool.call(setup.long_call(&found, &lock), move |vendor, call| {
+        switch.run(call, &id, || vendor.discover(call))
+    })
+    .with_context(|| format!("{device} stays quarantined"))?;
     marking::lift_where(setup, |stored| is_its(&stored.mark))?;
     Ok(true)
 }

@@ -312,7 +312,7 @@ impl Vendor for Listed {
         let switch = self.power_cycle(&device.id);
         switch
             .context("list it in devices, with power_cycle")?
-            .run(self, call, &device.id)
+            .run(call, &device.id, || self.discover(call))
             .map(drop)
     }
 

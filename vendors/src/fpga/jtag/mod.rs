@@ -155,7 +155,7 @@ impl Vendor for Jtag {
         let board = self.config.board(&device.id);
         if let Some(power_cycle) = &board.power_cycle {
             forget_load(call, &board)?;
-            power_cycle.run(self, call, &device.id)?;
+            power_cycle.run(call, &device.id, || self.discover(call))?;
         }
         if board.blank.is_some() {
             return image::load_blank(self, call, device, board.blank.as_ref());

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::capabilities::Capabilities;
 use super::elf;
 use super::places::Places;
-use super::supply::capabilities::Capabilities;
 use crate::sysroot::entries;
 use allocator_lib::host::Sysroot;
 

@@ -10,11 +10,11 @@ use allocator_lib::{Call, Device, Vendor};
 use anyhow::{Result, ensure};
 use devlease_settings::Settings;
 
+use super::capabilities::Capabilities;
 use super::driver::{Driver, DriverFile};
 use super::properties::Properties;
 use super::single::{self, Facts, Platform};
 use super::supply::Supply;
-use super::supply::capabilities::Capabilities;
 use super::supply::compat::Compat;
 
 const CSV_DIR: &str = "/etc/nvidia-container-runtime/host-files-for-container.d";

@@ -2,6 +2,7 @@
 
 mod allowed;
 pub(super) mod by_nodes;
+mod capabilities;
 mod cards;
 mod driver;
 mod elf;
@@ -45,8 +46,8 @@ use self::kernel_log::KernelLog;
 use self::places::Places;
 use self::properties::Properties;
 use self::smi::{Smi, TooSlow};
+use self::supply::Supply;
 use self::supply::compat::Compat;
-use self::supply::{Supply, capabilities};
 use self::toolkit::Toolkit;
 use super::{drm_nodes, node_edit, numbering};
 use crate::pci::PciCard;

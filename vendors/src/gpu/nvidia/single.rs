@@ -12,18 +12,19 @@ use devlease_settings::Settings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::capabilities;
 use super::driver::Driver;
 use super::properties::Properties;
 use super::smi::{self, Smi};
-use super::supply::{self, Supply};
+use super::supply::Supply;
 use crate::sysroot::{node_edit, stamp};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Keys {
     /// What every container gets besides its `NVIDIA_DRIVER_CAPABILITIES`, such as `"all"`.
-    #[serde(default, deserialize_with = "supply::capabilities::Capabilities::from_key")]
-    capabilities: supply::capabilities::Capabilities,
+    #[serde(default, deserialize_with = "capabilities::Capabilities::from_key")]
+    capabilities: capabilities::Capabilities,
 }
 
 /// What tells one kind of such hosts from another.

@@ -11,10 +11,10 @@ use allocator_lib::{Call, Device, Vendor};
 use anyhow::{Result, ensure};
 use devlease_settings::Settings;
 
+use super::capabilities::Capabilities;
 use super::driver::{Driver, DriverFile};
 use super::single::{self, Facts, Platform};
 use super::supply::Supply;
-use super::supply::capabilities::Capabilities;
 use crate::sysroot::entries;
 
 const NODE: &str = "/dev/dxg";

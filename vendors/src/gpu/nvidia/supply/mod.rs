@@ -3,7 +3,6 @@
 //! A lease is prepared before either is known, so the vendor leaves all that it has to offer in the
 //! lease's folder. Each way in reads that, and applies what is decided here.
 
-pub(super) mod capabilities;
 pub(super) mod compat;
 pub(super) mod requirements;
 mod version;
@@ -16,8 +15,8 @@ use allocator_lib::{Edits, Inventory, Mount, MountEdit};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use self::capabilities::Capabilities;
 use self::compat::Compat;
+use super::capabilities::{self, Capabilities};
 use super::driver::{Driver, DriverFile};
 use super::properties::Properties;
 
@@ -155,7 +154,9 @@ impl Supply {
     }
 
     fn capabilities_of(&self, variables: &Variables<'_>) -> Result<Capabilities> {
-        Ok(Capabilities::asked_by(variables)?.with(self.capabilities))
+        let asked = variables.get(capabilities::VARIABLE).copied();
+        let is_legacy_image = requirements::legacy_version(variables).is_some();
+        Ok(Capabilities::asked_by(asked, is_legacy_image)?.with(self.capabilities))
     }
 
     fn files(&self, capabilities: Capabilities) -> impl Iterator<Item = &DriverFile> {

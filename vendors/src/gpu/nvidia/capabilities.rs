@@ -5,9 +5,7 @@ use std::str::FromStr;
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Variables, requirements};
-
-const VARIABLE: &str = "NVIDIA_DRIVER_CAPABILITIES";
+pub(super) const VARIABLE: &str = "NVIDIA_DRIVER_CAPABILITIES";
 
 /// A set of them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -55,9 +53,9 @@ impl Capabilities {
     }
 
     /// A container that doesn't know the variable gets the whole driver, as from the toolkit's CDI spec.
-    pub(super) fn asked_by(variables: &Variables<'_>) -> Result<Self> {
-        match variables.get(VARIABLE).map(|text| text.trim()) {
-            None if requirements::legacy_version(variables).is_some() => Ok(Self::ALL),
+    pub(super) fn asked_by(value: Option<&str>, is_legacy_image: bool) -> Result<Self> {
+        match value.map(str::trim) {
+            None if is_legacy_image => Ok(Self::ALL),
             None => Ok(Self::ANY),
             Some("") => Ok(Self::COMPUTE.with(Self::UTILITY)),
             Some(text) => {
