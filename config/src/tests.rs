@@ -196,7 +196,7 @@ fn bad_value_is_named_with_what_would_do() {
         ("[pools.acme.com]\nvendor = \"static\"", &["[pools.\"acme.com\"]"]),
         ("[pools.a]\nvendor = \"static\"", &["c.toml:1: pool \"a\"", "no devices"]),
         ("[pools.a]\nvendor = \"simulated\"\ncount = 999", &["256"]),
-        ("[[ip]]\nname = \"vadd\"", &["c.toml:1", "\"url\" is missing"]),
+        ("[[ip]]\nname = \"vadd\"", &["c.toml:1", "an artifact, or a url"]),
         (&pool("max_shared = 0"), &["c.toml:4: max_shared", "1 or more"]),
         (&pool("timeout = \"0s\""), &["c.toml:4: timeout"]),
         (&pool("reset = true"), &["static can't reset"]),

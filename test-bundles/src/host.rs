@@ -1,10 +1,10 @@
 //! A private machine for one test: its config, store, devices and namespaces.
 
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
@@ -31,6 +31,7 @@ pub struct Host {
     dir: PathBuf,
     pub(crate) runtime: Runtime,
     serial: AtomicU32,
+    null: File,
     syslog: Syslog,
     sandbox: Sandbox,
 }
@@ -59,6 +60,7 @@ impl Host {
             sandbox: Sandbox::new(&dir, &Path::new("/dev").join(&name), runtime.cgroups),
             syslog: Syslog::listen(&dir.join("syslog")),
             serial: AtomicU32::new(0),
+            null: private_null(&name),
             name,
             dir,
             runtime,
@@ -215,7 +217,7 @@ impl Host {
             // Where crun makes a file as it starts, which stays if it is killed just then.
             .env("_LIBCONTAINER_STATEDIR", &self.dir)
             .env_remove("XDG_RUNTIME_DIR")
-            .stdin(Stdio::null());
+            .stdin(self.null.try_clone().expect("a free descriptor"));
         command
     }
 
@@ -316,4 +318,15 @@ fn sorted(items: impl Iterator<Item = String>) -> Vec<String> {
     let mut items: Vec<_> = items.collect();
     items.sort();
     items
+}
+
+/// A node like /dev/null, for standard input. crun 1.8 gives that to the container's root, and would
+/// so change the owner of the machine's own.
+fn private_null(name: &str) -> File {
+    let path = format!("/dev/{name}.null");
+    mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), makedev(1, 3)).expect("mknod");
+    fs::set_permissions(&path, Permissions::from_mode(0o666)).expect("chmod");
+    let null = File::open(&path).expect("open the node");
+    fs::remove_file(&path).expect("remove the node");
+    null
 }

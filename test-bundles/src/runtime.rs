@@ -66,6 +66,9 @@ impl Runtime {
 
 impl Default for Runtime {
     fn default() -> Self {
-        Self { name: "runc", generation: Generation::Old, cgroups: Cgroups::of_machine() }
+        // Docker 29 gives containers a time namespace, which the old runc doesn't know.
+        let has_own_engines = std::env::var_os("DEVLEASE_ENGINES").is_some();
+        let generation = if has_own_engines { Generation::New } else { Generation::Old };
+        Self { name: "runc", generation, cgroups: Cgroups::of_machine() }
     }
 }

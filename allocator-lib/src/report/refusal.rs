@@ -270,7 +270,7 @@ pub(super) fn describe(
             && live.clone().all(|(_, it)| it.shared)
             && (portion.is_some() || live.clone().any(|(_, it)| it.memory.is_some()));
         let left = ByteSize(view.memory_left(position, live.map(|it| it.1)));
-        is_by_memory.then(|| format!(", with {} left", left.display().si())).unwrap_or_default()
+        if is_by_memory { format!(", with {} left", left.display().si()) } else { String::new() }
     };
     match claim.devices[position] {
         Availability::Free if device.is_on_demand() => "can be made".into(),

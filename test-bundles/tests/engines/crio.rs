@@ -5,10 +5,10 @@ use std::thread;
 use test_bundles::{Crio, Generation, Host, Run, Runtime, assert_mentions, wait_until};
 
 use crate::cri::{Cri, Options, Pods};
-use crate::story::{self, Containers, WRAPPER, hooks_on};
+use crate::story::{self, Containers, HOOKS, WRAPPER};
 
 /// Runs `test` with crun, which is CRI-O's default, and with runc.
-fn on_each_runtime(test: impl Fn(&Host, &mut Crio, &Cri, &'static str)) {
+fn on_each_runtime(test: impl Fn(&Host, &mut Crio, &Cri)) {
     if !Generation::New.is_installed() {
         return;
     }
@@ -18,7 +18,7 @@ fn on_each_runtime(test: impl Fn(&Host, &mut Crio, &Cri, &'static str)) {
         let host = story::host_on(runtime);
         let Some(mut crio) = Crio::new(&host) else { return };
         let cri = Cri { host: &host, socket: crio.socket() };
-        test(&host, &mut crio, &cri, runtime.name);
+        test(&host, &mut crio, &cri);
     }
 }
 
@@ -45,7 +45,7 @@ fn assert_the_dead_make_way(host: &Host, cri: &Cri, handler: &str) {
 
 #[test]
 fn the_wrapper_leases_by_name_and_then_as_the_default_with_hooks_too() {
-    on_each_runtime(|host, crio, cri, _| {
+    on_each_runtime(|host, crio, cri| {
         configure_and_start(host, crio, &[]);
         story::tell(host, WRAPPER, &Pods(cri, "devlease"));
         assert_the_dead_make_way(host, cri, "devlease");
@@ -70,7 +70,7 @@ fn the_wrapper_leases_by_name_and_then_as_the_default_with_hooks_too() {
 
 #[test]
 fn containers_outlast_restarts_that_change_the_default_runtime() {
-    on_each_runtime(|host, crio, cri, _| {
+    on_each_runtime(|host, crio, cri| {
         // As with CRI-O's packages, only its own files know the runtime.
         let config = std::fs::read_to_string(host.config()).unwrap();
         let lines = config.lines().filter(|line| !line.starts_with("runtime = "));
@@ -100,9 +100,9 @@ fn containers_outlast_restarts_that_change_the_default_runtime() {
 
 #[test]
 fn hooks_lease_and_queue() {
-    on_each_runtime(|host, crio, cri, runtime| {
+    on_each_runtime(|host, crio, cri| {
         configure_and_start(host, crio, &["--hook"]);
-        story::tell(host, hooks_on(runtime), &Pods(cri, ""));
+        story::tell(host, HOOKS, &Pods(cri, ""));
         assert_the_dead_make_way(host, cri, "");
 
         let start = |request| cri.start(&cri.run_pod_for(request), "main", &Options::default());
@@ -138,9 +138,9 @@ impl Containers for ByCdi<'_> {
 
 #[test]
 fn cdi_names_lease_with_no_change_to_the_engine() {
-    on_each_runtime(|host, crio, cri, runtime| {
+    on_each_runtime(|host, crio, cri| {
         story::generate_cdi(host);
         crio.start();
-        story::tell(host, hooks_on(runtime), &ByCdi(cri));
+        story::tell(host, HOOKS, &ByCdi(cri));
     });
 }

@@ -117,10 +117,9 @@ fn the_hooks_that_crio_gets_lease() {
 fn cdi_alone_leases() {
     on_each_podman(|host, podman| {
         story::generate_cdi(host);
-        let runtime = usual_runtime(podman.generation());
-        let options = ["--runtime", runtime];
+        let options = ["--runtime", usual_runtime(podman.generation())];
         let client = Client { ask: story::cdi_options, ..Client::new(podman, &options) };
-        story::tell(host, story::hooks_on(runtime), &client);
+        story::tell(host, HOOKS, &client);
         story::assert_cdi_names_work(host, |options, script| podman.run(options, script));
     });
 }

@@ -30,7 +30,7 @@ impl Containers for Bundles<'_> {
 fn hooks_alone_lease_on_every_runtime() {
     for runtime in Runtime::all() {
         let host = story::host_on(runtime);
-        story::tell(&host, story::hooks_on(runtime.name), &Bundles(&host));
+        story::tell(&host, story::HOOKS, &Bundles(&host));
     }
 }
 

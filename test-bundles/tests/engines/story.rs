@@ -20,18 +20,11 @@ pub(crate) trait Containers {
 #[derive(Clone, Copy)]
 pub(crate) struct Way {
     pub(crate) sets_variables: bool,
-    /// Whether devlease's words reach the engine's user. They always reach syslog.
-    pub(crate) shows_refusals: bool,
 }
 
-pub(crate) const WRAPPER: Way = Way { sets_variables: true, shows_refusals: true };
-pub(crate) const PRECREATE: Way = Way { sets_variables: true, shows_refusals: false };
-pub(crate) const HOOKS: Way = Way { sets_variables: false, shows_refusals: true };
-
-/// crun shows only a failed hook's exit code.
-pub(crate) fn hooks_on(runtime: &str) -> Way {
-    Way { shows_refusals: runtime == "runc", ..HOOKS }
-}
+pub(crate) const WRAPPER: Way = Way { sets_variables: true };
+pub(crate) const PRECREATE: Way = Way { sets_variables: true };
+pub(crate) const HOOKS: Way = Way { sets_variables: false };
 
 /// A host with two simulated FPGAs and two cameras.
 pub(crate) fn host_on(runtime: Runtime) -> Host {
@@ -85,7 +78,7 @@ pub(crate) fn tell(host: &Host, way: Way, containers: &impl Containers) {
     assert_holds_only(&second, 1, "gzip");
 
     let refusal = containers.start(Some("vadd")).expect_err("a third container");
-    assert_eq!(refusal.contains("cannot lease"), way.shows_refusals, "{refusal}");
+    assert_mentions(&refusal, &["cannot lease"]);
     assert_mentions(&host.syslog("refused").concat(), &["cannot lease", &first[..12]]);
     let bystander = start(None);
     assert_eq!(containers.exec(&bystander, &probe_camera(host, 0)), "missing\ndenied");

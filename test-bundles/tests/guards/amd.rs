@@ -3,7 +3,7 @@
 use serde_json::json;
 use test_bundles::{IDLE, Run, Runtime, assert_mentions};
 
-use crate::engines::{docker_since, with_new_runc};
+use crate::engines::docker_since;
 use crate::machine::Machine;
 use crate::with_device;
 
@@ -11,7 +11,7 @@ const CARDS: &str = "cd /dev/dri; echo render*";
 
 /// KFD lists these in another order than AMD's toolkit, which goes by address.
 fn machine() -> Machine {
-    with_new_runc().with_agents(&[(0xc300, 0xab), (0x0300, 0xac), (0x4300, 0xad)])
+    Machine::new().with_agents(&[(0xc300, 0xab), (0x0300, 0xac), (0x4300, 0xad)])
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use serde_json::json;
 use test_bundles::{
-    Containerd, Docker, Generation, Host, IDLE, IMAGE, Podman, Run, Runtime, announce_skip,
-    assert_mentions, program,
+    Containerd, Docker, Generation, Host, IDLE, IMAGE, Podman, Run, announce_skip, assert_mentions,
+    program,
 };
 
 use crate::gpus::{CARDS, COUNT, hook_log, machine, nvidia_hook};
@@ -31,7 +31,7 @@ fn new_dockers_flags_its_cdi_names_and_composes_reservations_are_guarded() {
     if !Generation::New.is_installed() {
         return;
     }
-    let machine = with_new_runc().with_cards(&[2, 0, 1]);
+    let machine = Machine::new().with_cards(&[2, 0, 1]);
     nvidia_hook(&machine);
     write_toolkit_spec(&machine, "../outside-path/nvidia-cdi-hook");
     let docker = Docker::with_wrapper(&machine.host, Generation::New);
@@ -68,7 +68,7 @@ fn ctrs_gpus_flag_names_a_card_and_asks_for_the_whole_driver() {
 /// From 29.2 on, Docker looks for the toolkit's CDI hook as it starts, and then prefers CDI.
 #[test]
 fn newest_docker_counts_by_cdi() {
-    let machine = with_new_runc().with_cards(&[2, 0, 1]);
+    let machine = Machine::new().with_cards(&[2, 0, 1]);
     write_toolkit_spec(&machine, "nvidia-cdi-hook");
     let Some(docker) = docker_since(&machine.host, [29, 2]) else { return };
     let run =
@@ -79,11 +79,6 @@ fn newest_docker_counts_by_cdi() {
     assert_eq!(run(&["--rm", "--gpus=device=2"], CARDS).ok(), "nvidia1");
     assert_eq!(run(&["--rm", "--gpus=all", "--env=DEVLEASE_REQUEST=gpu"], CARDS).ok(), "nvidia0");
     assert_mentions(&run(&["--rm", "--gpus=device=0"], CARDS).fails(), &["held by"]);
-}
-
-/// The newest Docker gives containers a time namespace, which the old runc doesn't know.
-pub(crate) fn with_new_runc() -> Machine {
-    Machine::on(Runtime { generation: Generation::New, ..Runtime::default() })
 }
 
 /// A started Docker of this version or a later one, or else `None`, aloud.
