@@ -16,7 +16,7 @@ use super::watch::CancelSigns;
 use super::{client, image, nvidia, shipped_ip};
 use crate::broker::{BrokerError, Leases};
 use crate::oci::docker::Record;
-use crate::oci::{Spec, request, supply};
+use crate::oci::{Spec, request, shm, supply};
 
 /// How long processes that a runtime has just killed are given to end.
 const DYING_TIME: Duration = Duration::from_secs(2);
@@ -53,7 +53,10 @@ pub fn acquire(
         request::add_defaults(&mut request, spec, &allocator)?;
     }
     let has_ip = request.claims.iter().any(|claim| claim.ip.is_some());
-    let asking = Asking { progress: has_ip.then(|| client::progress(spec, &owner.id)), ..asking };
+    let progress = has_ip.then(|| client::progress(spec, &owner.id));
+    let may_be_limited = request.join.is_some() || request.claims.iter().any(|claim| claim.shared);
+    let asking =
+        Asking { progress, shm: may_be_limited.then(|| shm::of(spec)).flatten(), ..asking };
     let mut grant = if is_unqueued {
         allocator.acquire_with(owner, &request, &asking).map_err(advise_later_start)?
     } else if may_queue {

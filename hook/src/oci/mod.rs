@@ -12,6 +12,7 @@ pub mod request;
 mod runtime;
 mod seccomp;
 mod session;
+pub(crate) mod shm;
 pub(crate) mod spec;
 pub mod supply;
 

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Stands in for `nvidia-smi mig` and the driver behind it, on an H100 that is the machine's first card.
+# Exit codes 2, 4 and 6 are those of its manual. That lists none for the other refusals, which have NVML's.
 # In -lgip, the counts of free instances and of engines are fixed.
 # Each instance is a file beside this one, named by its id, with its profile's id and its first slice.
 here=${0%/*}

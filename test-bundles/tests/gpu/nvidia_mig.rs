@@ -192,6 +192,19 @@ fn a_kill_while_nvidia_smi_runs_leaks_no_instance_whether_or_not_that_dies_too()
 }
 
 #[test]
+fn an_instance_that_takes_no_mark_is_not_granted_and_does_not_stay() {
+    let machine = machine();
+    machine.write("/smi/mig/after-cgi", r#"rm -r "$caps/gi$gi"; ln -s nowhere "$caps/gi$gi""#);
+    assert_mentions(&machine.refusal("gpu,mig=4g.40gb"), &["cannot mark"]);
+    assert_eq!(machine.instances(), [""; 0]);
+
+    fs::remove_file(machine.path("/smi/mig/after-cgi")).unwrap();
+    machine.mig(&["-cgi", "5:0"]).ok();
+    machine.host.devlease(&["cleanup"]).ok();
+    assert_eq!(machine.instances(), ["4g.40gb 0:4"]);
+}
+
+#[test]
 fn an_instance_that_stays_in_use_takes_only_its_own_slices_out_of_service() {
     let machine = machine();
     let in_use = machine.write("/smi/mig/in-use", "");

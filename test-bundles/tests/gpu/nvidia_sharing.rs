@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use test_bundles::{PROBE, Run, Runtime, Way, assert_mentions, wait_until};
 
 use crate::machine::Machine;
@@ -34,7 +34,8 @@ fn machine() -> Machine {
 impl Machine {
     /// How many daemons' cgroups and folders there are. A cgroup can only go once it has no process.
     fn daemons(&self) -> usize {
-        let folders = [self.host.cgroup_root().to_owned(), self.host.inside("/dev/shm")];
+        let host = &self.host;
+        let folders = [host.cgroup_root().into(), host.inside("/dev/shm"), host.inside("/run")];
         let all = folders.into_iter().flat_map(|folder| fs::read_dir(folder).unwrap().flatten());
         all.filter(|it| it.file_name().to_string_lossy().starts_with("devlease-limiter-")).count()
     }
@@ -56,6 +57,53 @@ fn a_container_is_held_to_its_memory_by_a_daemon_that_goes_with_it() {
             machine.run(Way::Wrapper, request, "echo ${CUDA_MPS_PIPE_DIRECTORY-none}"),
             "none"
         );
+    }
+}
+
+#[test]
+fn a_container_keeps_the_shared_memory_that_its_engine_has_given_it() {
+    let machine = machine();
+    let host = &machine.host;
+    let run = |way: Way, mounts: &[Value], script: &str| {
+        let bundle = way.bundle(host, "gpu,shared,memory=1G", script);
+        let bundle = mounts.iter().fold(bundle, |it, mount| it.push("/mounts", mount.clone()));
+        let said = way.runner(host).run(&bundle).ok();
+        assert_eq!(machine.daemons(), 0);
+        said
+    };
+    let tmpfs = |at: &str, options: &[&str]| json!({"destination": at, "type": "tmpfs", "source": "shm", "options": options});
+    // As with --shm-size.
+    let sized = tmpfs("/dev/shm", &["nosuid", "noexec", "nodev", "mode=1777", "size=3m"]);
+    let script = "ls /dev/shm | cut -d. -f1; stat -fc %b,%S /dev/shm";
+    for way in Way::BOTH {
+        assert_eq!(run(way, std::slice::from_ref(&sized), script), "cuda\n768,4096");
+    }
+    // As with --ipc=host, and in a pod.
+    fs::create_dir(host.inside("/run/pod")).unwrap();
+    for (way, folder) in Way::BOTH.into_iter().zip(["/dev/shm", "/run/pod"]) {
+        fs::write(host.inside(folder).join("theirs"), "seen\n").unwrap();
+        let mount = json!({"destination": "/dev/shm", "type": "bind", "source": folder, "options": ["rbind"]});
+        let script =
+            format!("cd /dev/shm; cat theirs cuda.*; echo kept >ours; {ASK} | cut -d= -f2");
+        assert_eq!(run(way, &[mount], &script), "seen\n953M allowed");
+        assert_eq!(fs::read_to_string(host.inside(folder).join("ours")).unwrap(), "kept\n");
+    }
+    // Where the daemon can't have it too, there is no daemon.
+    let script =
+        "echo ${CUDA_MPS_PIPE_DIRECTORY-none}; grep -c 'not enforced' /run/devlease/lease.json";
+    for mounts in [vec![tmpfs("/dev/shm", &["mode=700"])], vec![sized, tmpfs("/dev/shm/a", &[])]] {
+        assert_eq!(run(Way::Wrapper, &mounts, script), "none\n1");
+    }
+}
+
+#[test]
+fn a_container_starts_as_it_is_if_its_daemon_dies_or_never_gets_ready() {
+    let machine = machine();
+    let script = "echo ${CUDA_MPS_PIPE_DIRECTORY-none}; grep -c ' /dev/shm ' /proc/mounts; true";
+    for daemon in ["exit 1", "exec sleep 600"] {
+        machine.install("/usr/bin/nvidia-cuda-mps-control", &format!("#!/bin/sh\n{daemon}\n"));
+        assert_eq!(machine.run(Way::Wrapper, "gpu,shared,memory=1G", script), "none\n0");
+        assert_eq!(machine.daemons(), 0);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::host::limiter::Shm;
 use crate::host::{Cancel, Progress};
 use crate::model::{Caller, IpId, Process};
 
@@ -23,6 +24,8 @@ pub struct Asking {
     /// Another process, which is going to be enclosed. The kernel takes longer to move it than all else
     /// that a grant needs, so if the request waits, that is done meanwhile.
     pub to_enclose: Option<Process>,
+    /// The /dev/shm of a container that root starts, if a limiter can have it too.
+    pub shm: Option<Shm>,
 }
 
 /// See [`Asking::on_wait`].

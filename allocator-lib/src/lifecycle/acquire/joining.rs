@@ -40,7 +40,7 @@ pub(super) fn join(
     let lease = enter(setup, joined, owner, request, asking)?
         .ok_or_else(|| refuse("its lease has just ended".into()))?;
     let mut reservation = Reservation::inside(setup, joined, lease, pools, devices);
-    match prepare::prepare(&mut reservation) {
+    match prepare::prepare(&mut reservation, asking) {
         Ok(grant) => Ok((reservation.lease, grant)),
         Err(error) => {
             Err(release::give_up(setup, &reservation.lease.id).map_or_else(Into::into, |_| error))

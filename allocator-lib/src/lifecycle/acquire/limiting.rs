@@ -3,22 +3,26 @@
 use anyhow::{Context, Result};
 
 use super::reservation::Reservation;
-use crate::host::crash_point;
-use crate::host::limiter::Home;
+use crate::host::limiter::{Home, MEETING_PLACE, Shm};
+use crate::host::{crash_point, files};
 use crate::model::{Edits, Grant, OwnerKind};
 use crate::store::{self, records};
 use crate::vendor::Sharing;
 
 /// What a sharer that has named its memory gets besides its devices. If nothing holds it to that, it
 /// starts all the same, and `grant` says so.
-pub(super) fn limit(reservation: &mut Reservation<'_>, grant: &mut Grant) -> Edits {
+pub(super) fn limit(
+    reservation: &mut Reservation<'_>,
+    shm: Option<&Shm>,
+    grant: &mut Grant,
+) -> Edits {
     let devices = &reservation.holding().devices;
     let Some(least) = devices.iter().filter_map(|device| device.memory).min() else {
         return Edits::default();
     };
     // A hold has no process. Each that joins it gets a limiter of its own.
     let is_bare = reservation.lease.owner.kind == OwnerKind::Hold;
-    let outcome = if is_bare { Ok(Edits::default()) } else { start(reservation) };
+    let outcome = if is_bare { Ok(Edits::default()) } else { start(reservation, shm) };
     let mut edits = outcome.unwrap_or_else(|error| {
         let note = format!("memory= is counted, but not enforced: {error:#}");
         log::info!("{}: {note}", reservation.lease.owner);
@@ -29,7 +33,7 @@ pub(super) fn limit(reservation: &mut Reservation<'_>, grant: &mut Grant) -> Edi
     edits
 }
 
-fn start(reservation: &mut Reservation<'_>) -> Result<Edits> {
+fn start(reservation: &mut Reservation<'_>, shm: Option<&Shm>) -> Result<Edits> {
     let (setup, lease) = (reservation.setup, &reservation.lease);
     let all = || reservation.devices.iter().zip(&reservation.holding().devices);
     let mut limited = all().filter(|(_, leased)| leased.memory.is_some()).map(|(it, _)| it);
@@ -41,15 +45,19 @@ fn start(reservation: &mut Reservation<'_>) -> Result<Edits> {
         pool.name
     );
     let fence_cgroup = setup.store.fence.as_ref().map(|settings| settings.cgroup.as_path());
-    let home = Home::of(lease, fence_cgroup);
+    let home = Home::of(lease, fence_cgroup, shm)?;
     let devices = all().filter(|(it, _)| it.pool.name == pool.name);
     let devices = devices.map(|(it, leased)| (it.device.clone(), leased.memory)).collect();
     let sharing = Sharing { devices, folder: home.meeting_place() };
     let call = setup.call(found);
     let deadline = call.deadline;
     let mut limiter = pool.look(call, move |vendor, call| vendor.limiter(call, &sharing))?;
-    limiter.edits.mounts.extend(home.mount());
+    limiter.edits.mounts.extend(home.mounts());
     limiter.edits.validate()?;
+    if !lease.owner.is_on_host() {
+        // The container can't make a folder in there to mount it on.
+        files::make_dir(&setup.store.lease_dir(&lease.id).join(MEETING_PLACE), 0o755)?;
+    }
 
     // It is recorded before it is made, so that whoever releases the lease ends it.
     reservation.lease.access.limiter = Some(home.cgroup.clone());

@@ -98,7 +98,7 @@ fn attempt(
     if !failures.is_empty() {
         return attempts.note(&reservation, failures).map(|()| None);
     }
-    let grant = prepare::prepare(&mut reservation)?;
+    let grant = prepare::prepare(&mut reservation, applicant.asking)?;
     applicant.keep();
     Ok(Some((reservation.lease, grant)))
 }

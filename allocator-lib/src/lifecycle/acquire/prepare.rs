@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
+use super::asking::Asking;
 use super::own_ip;
 use super::reservation::{Reservation, Reserved};
 use crate::host::{crash_point, files};
@@ -18,7 +19,10 @@ use crate::model::{
 use crate::store::{self, Store, StoreError, lease_file, records};
 use crate::vendor::{Holding, Pool, VendorError};
 
-pub(super) fn prepare(reservation: &mut Reservation<'_>) -> Result<Grant, AcquireError> {
+pub(super) fn prepare(
+    reservation: &mut Reservation<'_>,
+    asking: &Asking,
+) -> Result<Grant, AcquireError> {
     let shares = shares(reservation)?;
     let (mut grant, mut edits) = (Grant::new(reservation.lease.id.clone()), Edits::default());
     for share in &shares {
@@ -38,7 +42,7 @@ pub(super) fn prepare(reservation: &mut Reservation<'_>) -> Result<Grant, Acquir
         grant.devices.extend(devices.iter().map(name));
     }
     drop(shares);
-    edits.append(super::limiting::limit(reservation, &mut grant));
+    edits.append(super::limiting::limit(reservation, asking.shm.as_ref(), &mut grant));
     reservation.lease.access.observes = observes;
     crash_point("prepared");
     make_ready(reservation, &edits, &grant.nodes)?;

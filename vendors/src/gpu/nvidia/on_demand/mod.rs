@@ -131,7 +131,7 @@ impl<'a> Divided<'a> {
             bail!("somebody has just made a {} instance in its place", other.profile);
         }
         // No lease has these any more.
-        ours.iter().filter(is_in_the_way).try_for_each(|made| self.tool.destroy(made.id))?;
+        ours.iter().filter(is_in_the_way).try_for_each(|made| self.destroy(made))?;
 
         self.tool.create(place, &self.ownership.note(profile, start))?;
         let made = self.tool.instances()?.into_iter().find(|made| place.has(made));
@@ -145,15 +145,17 @@ impl<'a> Divided<'a> {
         if !self.ownership.has_any() {
             return Ok(());
         }
-        for made in self.tool.instances()? {
-            if is_meant(&made) && self.ownership.is_ours(&made) {
-                // From here on the note must vouch for no other that comes in its place.
-                if self.ownership.mark(&made).is_ok() {
-                    self.ownership.remove_notes(&made.profile, made.start);
-                }
-                self.tool.destroy(made.id)?;
-            }
+        let all = self.tool.instances()?;
+        let mut ours = all.iter().filter(|made| is_meant(made) && self.ownership.is_ours(made));
+        ours.try_for_each(|made| self.destroy(made))
+    }
+
+    /// Its note goes as early as it can, so that it vouches for no other that comes in its place.
+    fn destroy(&self, made: &Made) -> Result<()> {
+        let forget = || self.ownership.remove_notes(&made.profile, made.start);
+        if self.ownership.mark(made).is_ok() {
+            forget();
         }
-        Ok(())
+        self.tool.destroy(made.id).map(|()| forget())
     }
 }

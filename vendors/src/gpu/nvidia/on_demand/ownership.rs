@@ -2,8 +2,9 @@
 //!
 //! Neither an id nor a UUID does, as an instance that is made again gets the same. So ours are marked
 //! with the sticky bit on their folder in /proc. The kernel keeps that with the entry, which the driver
-//! removes with the instance, so no mark passes to a later one. Until an instance has its mark, a note
-//! vouches for it, and it gets no compute instance.
+//! removes with the instance, so no mark passes to a later one. A card that sleeps for want of persistence
+//! mode keeps its entries (`kmigmgrInvalidateGPUInstance` in NVIDIA/open-gpu-kernel-modules). Until an
+//! instance has its mark, a note vouches for it, and it gets no compute instance.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

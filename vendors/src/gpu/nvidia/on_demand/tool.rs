@@ -9,9 +9,6 @@ use anyhow::{Context, Result, ensure};
 
 use crate::gpu::nvidia::smi::Smi;
 
-/// Its exit code for a list with nothing in it, and for nothing to destroy.
-const NOT_FOUND: i32 = 6;
-
 /// Any program that looks at an instance keeps it from being destroyed for that moment.
 const IN_USE: &str = "In use by another client";
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -93,11 +90,10 @@ impl MigTool<'_> {
     }
 }
 
-/// A user without the right is told "No GPU instances found: Insufficient Permissions".
+/// Versions differ in whether it is "No GPU" or "No compute instances found". A user without the right
+/// is told "No GPU instances found: Insufficient Permissions".
 fn is_none(output: &Output) -> bool {
-    let says_so = |text: &String| text.contains("found: Not Found");
-    output.status.code() == Some(NOT_FOUND)
-        && [&output.stdout, &output.stderr].into_iter().any(says_so)
+    [&output.stdout, &output.stderr].iter().any(|text| text.contains("instances found: Not Found"))
 }
 
 /// The words after `MIG` in each row of a table, such as `|   0  MIG 3g.40gb   9   2   4:4   |`.
