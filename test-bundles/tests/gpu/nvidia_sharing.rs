@@ -4,7 +4,9 @@ use std::fs;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use test_bundles::{PROBE, Run, Runtime, Way, assert_mentions, wait_until};
+use test_bundles::{
+    Docker, Generation, PROBE, Podman, Run, Runtime, Way, assert_mentions, program, wait_until,
+};
 
 use crate::machine::Machine;
 use crate::nvidia_machine::uuid;
@@ -94,6 +96,20 @@ fn a_container_keeps_the_shared_memory_that_its_engine_has_given_it() {
     for mounts in [vec![tmpfs("/dev/shm", &["mode=700"])], vec![sized, tmpfs("/dev/shm/a", &[])]] {
         assert_eq!(run(Way::Wrapper, &mounts, script), "none\n1");
     }
+}
+
+#[test]
+fn docker_and_podman_keep_their_shm_size_beside_the_daemon() {
+    let machine = machine();
+    let options = ["--rm", "--shm-size=3m", "--env=DEVLEASE_REQUEST=gpu,shared,memory=1G"];
+    let script = "ls /dev/shm | cut -d. -f1; stat -fc %b,%S /dev/shm";
+    let docker = Docker::with_wrapper(&machine.host, Generation::Old);
+    let by_docker = docker.run(&[&options[..], &["--runtime=devlease"]].concat(), script).ok();
+    let podman = Podman::new(&machine.host, Generation::Old);
+    let wrapper = format!("--runtime={}", program("devlease-runtime").display());
+    let by_podman = podman.run(&[&options[..], &[&wrapper]].concat(), script).ok();
+    assert_eq!([by_docker, by_podman], ["cuda\n768,4096"; 2]);
+    wait_until("the daemons have gone", || machine.daemons() == 0);
 }
 
 #[test]
