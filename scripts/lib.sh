@@ -75,13 +75,13 @@ debian_unpack() {
 # debian_unpack_linked NAME SUITE PACKAGE...: the same, for programs that need their own release's
 # libraries. Those are unpacked too, and the programs are changed to load them.
 debian_unpack_linked() {
-    local dir=$cache/$1 recipe="linked ${*:2}" plan libraries folder program
+    local dir=$cache/$1 recipe="linked ${*:2}" plan needed folder program
     is_made "$dir" "$recipe" && return
     apt_install patchelf
     debian_source "$2"
     plan=$(apt-get "${apt_options[@]}" --simulate --no-install-recommends install "${@:3}")
-    mapfile -t libraries < <(awk '$1 == "Inst" && $2 ~ /^z?lib/ && $2 !~ /-bin$/ { print $2 }' <<<"$plan")
-    debian_extract "$dir" "${@:3}" "${libraries[@]}"
+    mapfile -t needed < <(awk '$1 == "Inst" && $2 ~ /^z?lib/ && $2 !~ /-bin$/ { print $2 }' <<<"$plan")
+    debian_extract "$dir" "${@:3}" "${needed[@]}"
     folder=$dir/root/usr/lib/$(uname -m)-linux-gnu
     for program in "$dir"/bin/*; do
         patchelf --print-interpreter "$program" &>/dev/null || continue
