@@ -29,14 +29,17 @@ fn is_inside(setup: &Setup, lease: &Lease, process: Process, caller: Option<&Cal
                 || (is_users && life.without_starter().running().contains(&process))
         }
         OwnerKind::Container | OwnerKind::Kubernetes => {
-            // In a user namespace of their own, anybody can mount any lease's folder.
-            let is_roots_mount = || Process::current().is_ok_and(|us| process.shares("user", &us));
-            let is_beside_first = || {
+            // Anybody can mount any lease's folder: in a user namespace of their own, or in ours by a
+            // setuid launcher such as Apptainer's. So the mount settles it only where nothing else can.
+            let is_in_container = || {
                 let first = liveness::first_process(setup, owner).map(Process::with_pid);
-                first.and_then(Result::ok).is_some_and(|first| process.shares("mnt", &first))
+                match first.and_then(Result::ok).filter(|_| owner.kind == OwnerKind::Container) {
+                    Some(first) => process.shares("mnt", &first) || process.descends_from(&first),
+                    None => Process::current().is_ok_and(|us| process.shares("user", &us)),
+                }
             };
             process.has_mounted(&setup.store.lease_dir(&lease.id), LEASE_DIR)
-                && (is_roots_mount() || is_enclosed() || is_beside_first())
+                && (is_enclosed() || is_in_container())
         }
         OwnerKind::Hold | OwnerKind::Maintenance => false,
     }

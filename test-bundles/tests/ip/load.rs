@@ -100,3 +100,17 @@ fn a_load_reaches_only_the_callers_own_cards() {
     cards.set_up("", "");
     assert_mentions(&bob.shell(&format!("{load} c3")).fails(), &["own_ip = true"]);
 }
+
+#[test]
+fn a_hold_whose_card_has_gone_does_not_keep_another_from_loading() {
+    let cards = bench(2, "");
+    for card in ["c0", "c1"] {
+        cards.devlease(&["hold", &format!("fpga,id={card},for=1h")]).ok();
+    }
+    std::fs::remove_file(cards.path("cards/c0")).unwrap();
+    cards.devlease(&["refresh"]).outcome();
+    let load = |card| cards.devlease(&["load", "build/one.bin", card]);
+    assert_mentions(&load("c0").fails(), &["fpga:c0 is no longer found"]);
+    load("c1").ok();
+    assert_eq!(cards.loads(), "c1=one");
+}

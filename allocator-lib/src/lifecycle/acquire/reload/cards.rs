@@ -23,11 +23,24 @@ pub(super) fn find<'a>(
                 && liveness::of_lease(setup, it).0 == Liveness::Alive
         }));
     }
-    let mut found = Vec::new();
+    let (mut found, mut trouble) = (Vec::new(), None);
     for lease in &leases {
-        let (pools, devices) = joining::devices_of(setup, lease)?;
+        let is_its_pool = |name: &String| {
+            lease.devices.iter().any(|it| it.pool.as_str().eq_ignore_ascii_case(name.trim()))
+        };
+        let (pools, devices) = match joining::devices_of(setup, lease) {
+            // The cards that are named may well be another lease's.
+            Err(error) if !load.devices.is_empty() && !load.devices.iter().any(is_its_pool) => {
+                trouble.get_or_insert(error);
+                continue;
+            }
+            devices => devices?,
+        };
         let reservation = Reservation::inside(setup, lease, (*lease).clone(), pools, devices);
         found.extend(named_cards(&reservation, &load.devices).map(|cards| (reservation, cards)));
+    }
+    if let Some(error) = trouble.filter(|_| found.is_empty()) {
+        return Err(error);
     }
     let held = |leases: &[&Lease]| {
         let names: Vec<_> =
