@@ -157,3 +157,13 @@ fn an_image_that_is_asked_for_by_its_id_has_no_signature() {
     let refusal = machine.host.devlease(&["program", AGFI]).fails();
     assert_mentions(&refusal, &[AGFI, "only signed IP"]);
 }
+
+#[test]
+fn a_lease_with_no_ip_gets_an_empty_slot_if_its_last_image_has_no_signature() {
+    let machine = machine();
+    machine.run(&format!("fpga,ip={AGFI},user=ann"));
+    machine.calls();
+    machine.host.write("etc/conf.d/signed.toml", "ip_signers = ['/etc/devlease/lab.pub']");
+    machine.run("fpga,user=bob");
+    assert_eq!(changes(&machine), ["fpga-clear-local-image -S 0"]);
+}

@@ -112,6 +112,19 @@ fn a_rebuilt_file_of_the_same_afu_is_loaded_even_after_a_lease_that_named_no_ip(
 }
 
 #[test]
+fn an_own_file_is_loaded_onto_a_card_that_had_its_afu_id_from_the_start() {
+    let machine = machine(&DFL);
+    machine.tool("/usr/bin/fpgaconf", FPGACONF);
+    machine.configure("dfl", "own_ip = true\ntrust_afu_id = true");
+    machine.host.write("top.gbs", samples::gbs(INTERFACE, OTHER));
+    let loads = [(); 2].map(|()| {
+        machine.host.devlease(&["run", "fpga", "--ip=top.gbs", "--", "true"]).ok();
+        machine.calls().len()
+    });
+    assert_eq!(loads, [1, 0]);
+}
+
+#[test]
 fn a_load_counts_only_if_the_afu_id_reads_back() {
     let machine = machine(&DFL);
     machine.tool("/usr/bin/fpgaconf", FPGACONF);

@@ -232,3 +232,19 @@ fn a_folder_has_versions_too_and_no_container_can_add_one() {
         assert_mentions(&cards.wrapper().run(&bundle).fails(), &["fir:1.4, fir:2.0-RC1, fir:3"]);
     }
 }
+
+#[test]
+fn trouble_with_signers_a_registry_or_a_version_stops_only_the_requests_for_that_ip() {
+    let cards = Cards::new(1, "");
+    let signers = format!("ip_signers = [{:?}]", cards.path("missing.pub"));
+    cards.set_up(&signers, &entry("", ""));
+    for (ip, cause) in [("vadd", "missing.pub"), ("fft", "cannot reach"), ("fft:1+2", "a tag")] {
+        assert_mentions(&cards.run(&format!("fpga,ip={ip}")).fails(), &[cause]);
+        assert_eq!(cards.run("fpga").ok(), "c0=");
+    }
+    for (top, more) in [("ip_signers = 'lab.pub'", String::new()), ("", entry("@sha256:1", ""))] {
+        cards.set_up(top, &more);
+        cards.run("fpga").fails();
+        assert_eq!(cards.wrapper().run(&cards.bundle("echo started")).ok(), "started");
+    }
+}

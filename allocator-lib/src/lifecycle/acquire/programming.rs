@@ -8,7 +8,7 @@ use crate::host::Progress;
 use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::parallel::side_by_side;
 use crate::lifecycle::resolve;
-use crate::model::{Brought, Design, DeviceRef, Ip, Reprogram, Request, printable};
+use crate::model::{Design, DeviceRef, Ip, Reprogram, Request, printable};
 use crate::store;
 
 /// The rounds of failures after which a request is given no further card.
@@ -123,20 +123,21 @@ fn clear(
         }
         let (pool, found) = (reserved.pool, &reservation.pools[reserved.pick.pool]);
         let ledger = store::read(&reservation.setup.store)?.ledger;
-        let id =
-            match ledger.card(&pool.name, &reserved.device.id).and_then(|it| it.brought.clone()) {
-                // The vendor has wiped the card, and would put the last user's own design back.
-                Some(Brought { replaced: None, .. }) if former.is_some() => continue,
-                Some(brought) => brought.replaced,
-                None => former.or_else(|| last[index].clone()),
-            };
-        let builds =
-            id.and_then(|id| resolve::look_up(reservation.setup, pool, found, &id, false).ok());
-        let fits = |ip: &Ip| pool.vendor.fits(&reserved.device, ip).is_ok();
-        reserved.ip = builds.into_iter().flatten().find(fits);
-        match reserved.ip {
-            Some(_) => reloaded.push(index),
-            None => _ = failures.insert(index, anyhow!(NOTHING_TO_LOAD)),
+        let is_wiped = former.is_some();
+        let brought =
+            ledger.card(&pool.name, &reserved.device.id).and_then(|it| it.brought.clone());
+        let id = brought.map_or_else(|| former.or_else(|| last[index].clone()), |it| it.replaced);
+        let builds = id.map(|id| resolve::look_up(reservation.setup, pool, found, &id, false));
+        let fits = |ip: &&Ip| pool.vendor.fits(&reserved.device, ip).is_ok();
+        reserved.ip = builds.iter().flatten().flatten().find(fits).cloned();
+        match (&reserved.ip, builds) {
+            (Some(_), _) => reloaded.push(index),
+            // What the vendor would put back is the last user's own, or one that the host refuses.
+            (None, _) if is_wiped => {}
+            (None, Some(Err(why))) => {
+                failures.insert(index, anyhow!("{NOTHING_TO_LOAD}. As for its last IP: {why:#}"));
+            }
+            (None, _) => _ = failures.insert(index, anyhow!(NOTHING_TO_LOAD)),
         }
     }
     Ok((failures, reloaded))
@@ -146,6 +147,10 @@ fn holds_its_ip(reservation: &Reservation<'_>, reserved: &Reserved<'_>) -> bool 
     let Reserved { pool, pick, device, ip: Some(ip), design } = reserved else { return true };
     let rule = pool.policy.reprogram;
     if *design == Design::Changing || (rule == Reprogram::Always && !pick.is_joined) {
+        return false;
+    }
+    // An engineer's builds share one identity, so the card's word alone says nothing of this one.
+    if ip.is_own && !pick.is_joined && !design.last_loaded().is_some_and(|it| it.is(ip)) {
         return false;
     }
     let (call, asked) =
