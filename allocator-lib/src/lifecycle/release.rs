@@ -10,8 +10,8 @@ use super::setup::Setup;
 use super::{discovery, liveness, marking, revive, wake};
 use crate::host::{Call, Liveness, clock, crash_point, files, limiter};
 use crate::model::{
-    Design, Device, DeviceId, EventKind, Inventory, LastUser, Lease, LeaseId, LeaseState, Ledger,
-    Mark, OwnerName, PoolDevices, PoolName, Process, ReleaseCause, Reset, Stage,
+    Design, Device, DeviceId, EventKind, Inventory, Lease, LeaseId, LeaseState, Ledger, Mark,
+    OwnerName, PoolDevices, PoolName, Process, ReleaseCause, Reset, Stage,
 };
 use crate::store::{self, StoreError, Transaction, history, records, volumes};
 use crate::vendor::{Holding, Pool};
@@ -249,9 +249,12 @@ fn clean_up<'a>(
         resets().filter(|(pool, id)| !failures.iter().any(|it| it.names(pool, Some(id))))
     {
         let card = transaction.state.ledger.card_mut(pool, id);
-        card.design = Design::Unknown;
         if !work.iter().any(|job| job.pool.name == *pool && job.found.capabilities.resets_partly) {
-            card.last_user = Some(LastUser::Nobody);
+            card.note_cleared();
+        }
+        // A holder's design that has outlasted the reset may report the identity of any other.
+        if !card.has_own_design() {
+            card.design = Design::Unknown;
         }
     }
     Ok(transaction)

@@ -59,6 +59,17 @@ impl Card {
         self.design.forget();
     }
 
+    /// For a card that has nobody's data any more, and no holder's design.
+    pub(crate) fn note_cleared(&mut self) {
+        self.last_user = Some(LastUser::Nobody);
+        self.brought.iter_mut().for_each(|it| it.by = LastUser::Nobody);
+    }
+
+    /// Whether a holder's own design may be on it.
+    pub(crate) fn has_own_design(&self) -> bool {
+        self.brought.as_ref().is_some_and(|it| it.by != LastUser::Nobody)
+    }
+
     /// Returns whether `device` has been unplugged since the last look, and so has lost its design.
     pub(crate) fn note_connection(&mut self, device: &Device) -> bool {
         let before = std::mem::replace(&mut self.connection, device.connection.clone());

@@ -64,7 +64,9 @@ fn a_tenants_own_design_is_never_loaded_for_the_next() {
     let bundle = machine.workload("fpga,ip=own,user=ann");
     machine.host.write(bundle.rootfs().join("devlease/ip/own.gbs"), samples::gbs(INTERFACE, AFU));
     machine.host.wrapper().run(&bundle).ok();
-    assert_refused_without_a_mark(&machine, "fpga,user=bob", &["only a load wipes"]);
+    for request in ["fpga,user=ann", "fpga,user=bob"] {
+        assert_refused_without_a_mark(&machine, request, &["only a load wipes"]);
+    }
     assert_eq!(machine.calls().len(), 1);
 }
 

@@ -54,7 +54,8 @@ fn a_container_loads_its_own_card_on_each_way_in() {
         assert_mentions(&load("two.bin").fails(), &["the host's broker"]);
         broker = cards.serve();
         load("two.bin").ok();
-        assert_eq!(cards.loads(), "c1=one c1=bad c1=two");
+        // Each container finds the last one's design wiped.
+        assert_eq!(cards.loads().trim_start_matches("c1= "), "c1=one c1= c1=bad c1=two");
         container.delete();
     }
 }
@@ -127,8 +128,12 @@ fn systemd_may_pass_the_two_sockets_in_any_order() {
 
 /// The broker's answer to root, whose id a container's root has too.
 fn status_from(cards: &Cards, socket: &str) -> String {
+    reply_to(cards, socket, &json!({"do": "status"}).to_string())
+}
+
+fn reply_to(cards: &Cards, socket: &str, message: &str) -> String {
     let mut socket = UnixStream::connect(cards.inside(socket)).unwrap();
-    writeln!(socket, "{}", json!({"do": "status"})).unwrap();
+    socket.write_all(format!("{message}\n").as_bytes()).unwrap();
     BufReader::new(socket).lines().next().unwrap().unwrap()
 }
 
@@ -151,5 +156,47 @@ fn it_works_under_docker_and_in_podmans_user_namespace_as_any_user() {
     let maps = [&hooks, "--uidmap=0:100000:65536", "--gidmap=0:100000:65536"];
     let id = podman.run(&[&options[..], &maps].concat(), IDLE).ok();
     assert_mentions(&podman.exec(&id, &script).ok(), &["holds one.bin"]);
-    assert_eq!(cards.loads(), "c0=one c0=one");
+    assert_eq!(cards.loads(), "c0=one c0= c0=one");
+}
+
+#[test]
+fn a_container_never_inherits_anothers_design_whatever_its_label() {
+    let cards = bench(1, "");
+    let _broker = cards.serve();
+    for request in ["fpga", "fpga,user=ann"] {
+        let loader = cards.bundle(&format!("{LOAD} /build/one.bin")).request(request);
+        cards.wrapper().run(&with_builds(&cards, loader)).ok();
+        assert!(cards.loads().ends_with("c0=one"));
+        assert_eq!([cards.run(request).ok(), cards.run(request).ok()], ["c0=", "c0="]);
+        assert_eq!(cards.loads(), "c0=");
+    }
+    // One reset after each lease is enough.
+    cards.set_up("", &format!("{ALLOWED}\nreset = true"));
+    cards.devlease(&["run", "fpga", "--ip=build/one.bin", "--", "true"]).ok();
+    cards.loads();
+    assert_eq!((cards.run("fpga").ok(), cards.loads()), ("c0=".into(), "c0=".into()));
+}
+
+/// A setuid launcher lets any user make such a mount.
+#[test]
+fn a_mount_of_a_containers_folder_does_not_put_a_process_inside_it() {
+    let cards = bench(1, "");
+    let _broker = cards.serve();
+    let _holder = cards.wrapper().start(&cards.idle_bundle().request("fpga"));
+    let script = "mkdir -p /run/devlease && mount --bind $(dirname state/boot-*/*/lease.json) \
+        /run/devlease && devlease load build/one.bin";
+    let refusal = cards.shell(&format!("unshare --mount sh -c '{script}'")).fails();
+    assert_mentions(&refusal, &["runs in no lease"]);
+    assert_eq!(cards.loads(), "");
+}
+
+#[test]
+fn the_fuzzer_starts_from_messages_that_the_broker_can_read() {
+    let cards = Cards::new(1, "");
+    let _broker = cards.serve();
+    for seed in include_str!("../../../fuzz/messages.jsonl").lines() {
+        let reply = reply_to(&cards, "/run/devlease.load/socket", seed);
+        let is_read = ["only loads", "no sealed copy", "done"].iter().any(|it| reply.contains(it));
+        assert!(is_read, "{seed}: {reply}");
+    }
 }

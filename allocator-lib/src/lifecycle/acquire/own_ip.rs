@@ -11,8 +11,8 @@ use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::setup::Setup;
 use crate::lifecycle::{discovery, people};
 use crate::model::{
-    Allowed, Brought, Card, Claim, Ip, IpId, LOAD_DIR, LastUser, Lease, Ledger, MountEdit, Owner,
-    PoolName, Request, Reset, Waiter, tenant,
+    Account, Allowed, Brought, Card, Claim, Ip, IpId, LOAD_DIR, LastUser, Lease, Ledger, MountEdit,
+    Owner, PoolName, Request, Reset, Waiter, tenant,
 };
 use crate::vendor::Pool;
 
@@ -107,7 +107,7 @@ pub(super) fn plan(reservation: &mut Reservation<'_>, allowed: &[PoolName], ledg
         let brought = ledger.card(&pool.name, &device.id).and_then(|card| card.brought.as_ref());
         pick.needs_clearing |= ip.is_none()
             && !pick.is_joined
-            && pool.policy.reset == Reset::BetweenUsers
+            && pool.policy.reset != Reset::Never
             && brought.is_some_and(|it| it.is_foreign_to(&user_of(lease)));
     }
 }
@@ -132,9 +132,12 @@ pub(super) fn mounts(reservation: &Reservation<'_>) -> Vec<MountEdit> {
     vec![mount(&program, PROGRAM), mount(folder, LOAD_DIR)]
 }
 
-/// Whose designs those of `lease` are.
+/// Whose designs those of `lease` are. Unless the kernel vouches for its user, no later lease is theirs.
 pub(super) fn user_of(lease: &Lease) -> LastUser {
-    LastUser::One(tenant(&lease.user, &lease.account))
+    LastUser::One(match lease.account {
+        Account::Uid(_) => tenant(&lease.user, &lease.account),
+        Account::Shared | Account::Named(_) => Some(format!("LEASE {}", lease.id)),
+    })
 }
 
 /// Notes that `card` is about to be cleared for a holder's file or, with a `loader`, loaded with it. A

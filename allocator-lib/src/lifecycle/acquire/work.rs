@@ -14,7 +14,7 @@ use crate::host::{Call, Progress, crash_point};
 use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::parallel::side_by_side;
 use crate::lifecycle::{discovery, marking};
-use crate::model::{Brought, Design, EventKind, Ip, IpId, LastUser, Ledger};
+use crate::model::{Brought, Design, EventKind, Ip, IpId, Ledger};
 use crate::schedule::blame;
 use crate::store::{self, StoreError, history, records};
 use crate::vendor::{Abandoned, Cleared, Unavailable};
@@ -232,10 +232,7 @@ pub(super) fn record(
         match (ip.as_ref().filter(|_| work == Work::Load), failures.get(index)) {
             (None, None) if unfinished.contains_key(index) => {}
             (None, Some(error)) if is_the_hosts(error) => {}
-            (None, None) => {
-                card.last_user = Some(LastUser::Nobody);
-                card.brought.iter_mut().for_each(|it| it.by = LastUser::Nobody);
-            }
+            (None, None) => card.note_cleared(),
             (None, Some(error)) => {
                 quarantines.push(marking::quarantine(&pool.name, &device.id, format!("{error:#}")))
             }
