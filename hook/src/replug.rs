@@ -17,28 +17,55 @@ pub struct Live<'a>(pub &'a Allocator);
 
 impl Containers for Live<'_> {
     fn take(&self, lease: &Lease, numbers: &[NodeNumber]) -> Result<()> {
-        self.running(lease)?.iter().try_for_each(|container| container.take(numbers))
+        match self.for_each(lease, |container| container.take(numbers)) {
+            // Such a container has no device rules to change, and the fence follows the ledger.
+            Err(error) if is_rootless(lease) => {
+                log::warn!("{} keeps the nodes of an unplugged device: {error:#}", lease.owner);
+                Ok(())
+            }
+            taken => taken,
+        }
     }
 
     fn give(&self, lease: &Lease, devices: &[(usize, Vec<Node>)]) -> Result<()> {
-        if lease.owner.kind == OwnerKind::Kubernetes {
-            self.renew_spec(lease, devices).context("cannot renew its CDI spec")?;
-        }
-        let nodes = Vec::from_iter(devices.iter().flat_map(|(_, nodes)| nodes.iter().cloned()));
-        self.running(lease)?.iter().try_for_each(|container| container.give(&nodes))
+        let is_claim = lease.owner.kind == OwnerKind::Kubernetes;
+        let spec = is_claim.then(|| self.renew_spec(lease, devices)).transpose();
+        let spec = spec.context("cannot renew its CDI spec")?;
+        self.for_each(lease, |container| {
+            let mut nodes = Vec::new();
+            for (position, more) in devices {
+                // A container may have asked for a part of its claim. It has that part's mounts.
+                let own = spec.iter().flat_map(|it| &it.devices[*position].container_edits.mounts);
+                let found = own.map(|mount| container.has_mount(&mount.container_path));
+                if !found.collect::<Result<Vec<_>>>()?.contains(&false) {
+                    nodes.extend_from_slice(more);
+                }
+            }
+            container.give(&nodes)
+        })
     }
 }
 
+fn is_rootless(lease: &Lease) -> bool {
+    lease.caller.as_ref().is_some_and(|caller| !caller.is_root)
+}
+
 impl Live<'_> {
+    /// Does `work` on each container of `lease`, even after it has failed on one.
+    fn for_each(&self, lease: &Lease, work: impl Fn(&Running) -> Result<()>) -> Result<()> {
+        Vec::from_iter(self.running(lease)?.iter().map(work)).into_iter().collect()
+    }
+
     fn running(&self, lease: &Lease) -> Result<Vec<Running>> {
         let began = Instant::now();
-        // A container's process is recorded only once it exists.
+        // A container's process is recorded only once it exists. A pending lease has none yet.
         while let Some(lease) = self.0.lease(&lease.id)?
+            && !lease.is_pending()
             && self.0.liveness(&lease.owner) != Liveness::Dead
         {
-            let is_rootless = lease.caller.as_ref().is_some_and(|caller| !caller.is_root);
             if let Some(all) = self.0.containers_of(&lease) {
-                let found = all.iter().map(|(pid, id)| Running::find(*pid, id, is_rootless));
+                let found =
+                    all.iter().map(|(pid, id)| Running::find(*pid, id, is_rootless(&lease)));
                 if let Some(running) = found.collect::<Result<Option<_>>>()? {
                     return Ok(running);
                 }
@@ -50,13 +77,14 @@ impl Live<'_> {
     }
 
     /// A claim's later containers get their nodes from its spec, to which the driver has left a link.
-    fn renew_spec(&self, lease: &Lease, devices: &[(usize, Vec<Node>)]) -> Result<()> {
+    fn renew_spec(&self, lease: &Lease, devices: &[(usize, Vec<Node>)]) -> Result<Spec> {
         let path = self.0.folder_of(lease).join(Spec::LINK).read_link()?;
         let mut spec = Spec::parse(&std::fs::read_to_string(&path)?)?;
         for (position, nodes) in devices {
             let device = spec.devices.get_mut(*position).context("it lacks a device")?;
             device.container_edits.device_nodes = nodes.iter().map(Into::into).collect();
         }
-        Ok(files::replace(&path, &serde_json::to_vec_pretty(&spec)?, 0o644, |_| Ok(()))?)
+        files::replace(&path, &serde_json::to_vec_pretty(&spec)?, 0o644, |_| Ok(()))?;
+        Ok(spec)
     }
 }

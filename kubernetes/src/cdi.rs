@@ -16,6 +16,10 @@ const KIND: &str = "dra.devlease.io/claim";
 /// sweep and the wrapper's guard both go by these mounts.
 const CLAIMS_DIR: &str = "/run/devlease-claims";
 
+/// Of a claim with several devices, a container has a mount here for each that it has asked for. By
+/// that, `devlease refresh` knows who is to get one that is plugged in again.
+const DEVICES_DIR: &str = "/run/devlease-devices";
+
 /// One claim's spec. Its names depend on the claim alone, as the kubelet keeps them over a reboot.
 pub(crate) struct ClaimSpec {
     claim: String,
@@ -51,16 +55,21 @@ impl ClaimSpec {
         common.mounts = grant.mounts.iter().map(Into::into).collect();
         let mut lease_folder =
             grant.mounts.iter().filter(|it| it.container == Path::new(LEASE_DIR));
-        common.mounts.extend(lease_folder.clone().map(|mount| {
-            let mut again = Mount::from(mount);
-            again.container_path = Path::new(CLAIMS_DIR).join(claim_name);
-            again
-        }));
+        let (folders, has_parts) = (Vec::from_iter(lease_folder.clone()), own.len() > 1);
+        let again = |parent: &str, name: &str| {
+            let mut mounts = Vec::from_iter(folders.iter().copied().map(Mount::from));
+            mounts.iter_mut().for_each(|it| it.container_path = Path::new(parent).join(name));
+            mounts
+        };
+        common.mounts.extend(again(CLAIMS_DIR, claim_name));
         common.hooks.clone_from(&grant.hooks);
         common.additional_gids.clone_from(&grant.groups);
         let device = |(index, own): (usize, &Vec<PathBuf>)| {
             let mut edits = ContainerEdits::default();
             edits.device_nodes = nodes(&|node| own.contains(&node.host));
+            if has_parts {
+                edits.mounts = again(DEVICES_DIR, &self.name(index));
+            }
             // These go here because CDI refuses a device with no edits, and a licence has no node.
             // CDI can't add to the image's own value, so `prepend_env` is left to the `env` file.
             edits.env = grant.env.iter().map(|(name, value)| format!("{name}={value}")).collect();

@@ -84,8 +84,9 @@ impl Allocator {
     /// ended meanwhile, and the owner must then not use the devices.
     pub fn bind(&self, id: &LeaseId, life: LifeSigns) -> Result<bool, StoreError> {
         wake::change_lease(self.0.current(), id, |lease| {
+            let has_expired = lease.is_pending() && lease.access.is_over;
             lease.owner.life = life;
-            !lease.is_releasing()
+            !lease.is_releasing() && !has_expired
         })
     }
 

@@ -8,10 +8,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::host::files;
-use crate::model::{Device, Edits, Lease, LeasedDevice, Node, NodeEdit, PoolName};
+use crate::model::{Device, DeviceRef, Edits, Lease, Node, NodeEdit, PoolName};
 use crate::store::Store;
+use crate::store::lease_file::LASTING_NAMES;
 
-const IN_CONTAINERS: &str = "/dev/devlease";
 const IN_LEASE_FOLDER: &str = "dev";
 
 /// Adds to a vendor's `edits` the nodes of `devices` that they leave out, and in front of all each
@@ -30,7 +30,7 @@ pub(super) fn complete(
         for (name, node) in &device.names {
             let folder = match lease.owner.is_on_host() {
                 true => store.lease_dir(&lease.id).join(IN_LEASE_FOLDER),
-                false => IN_CONTAINERS.into(),
+                false => LASTING_NAMES.into(),
             };
             let steps = [pool.as_str(), device.id.as_str(), name].map(step);
             let path = steps.iter().fold(folder, |path, step| path.join(step));
@@ -61,7 +61,7 @@ pub(super) fn link(folder: &Path, nodes: &[Node]) -> io::Result<()> {
 }
 
 /// The same for the `nodes` that one `device` has now. Its other links could lead to another device.
-pub(super) fn relink(folder: &Path, device: &LeasedDevice, nodes: &[Node]) -> io::Result<()> {
+pub(super) fn relink(folder: &Path, device: &DeviceRef, nodes: &[Node]) -> io::Result<()> {
     let steps = [IN_LEASE_FOLDER, &step(device.pool.as_str()), &step(device.id.as_str())];
     let links = std::fs::read_dir(folder.join(steps.join("/"))).into_iter().flatten().flatten();
     let is_stale = |link: &PathBuf| !nodes.iter().any(|node| node.container == *link);

@@ -188,6 +188,15 @@ impl Lease {
         self.step(is_open, LeaseState::Active)
     }
 
+    /// Makes a pending lease expire now, and for good. Returns whether it is one.
+    pub(crate) fn expire_if_pending(&mut self) -> bool {
+        if self.is_pending() {
+            self.owner.life = LifeSigns::default();
+            (self.owner.life.until, self.access.is_over) = (Some(0), true);
+        }
+        self.is_pending()
+    }
+
     /// Any state but releasing → ending
     pub(crate) fn begin_ending(&mut self) -> bool {
         self.step(!self.is_releasing(), LeaseState::Ending)

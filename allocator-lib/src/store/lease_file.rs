@@ -16,6 +16,9 @@ use crate::model::{
 const FILE: &str = "lease.json";
 const NOTICE: &str = "notice";
 
+/// Where a container has its nodes under their lasting names. On the host, they are in the lease's folder.
+pub(crate) const LASTING_NAMES: &str = "/dev/devlease";
+
 /// What `lease.json` holds.
 #[derive(Serialize, Deserialize)]
 struct LeaseFile {
@@ -75,7 +78,7 @@ pub(crate) fn write<'a>(
             model: device.model.clone(),
             bus_id: device.bus_id.clone(),
             numa_node: device.numa_node,
-            nodes: own.map(|node| node.container.clone()).collect(),
+            nodes: paths(folder, own),
         }
     };
     let file = LeaseFile {
@@ -137,9 +140,16 @@ pub(crate) fn set_ips(folder: &Path, devices: &[LeasedDevice]) -> io::Result<()>
 pub(crate) fn set_nodes(folder: &Path, position: usize, nodes: &[Node]) -> io::Result<()> {
     let mut file = read(folder)?;
     if let Some(entry) = file.devices.get_mut(position) {
-        entry.nodes = nodes.iter().map(|node| node.container.clone()).collect();
+        entry.nodes = paths(folder, nodes.iter());
     }
     rewrite(folder, &file)
+}
+
+/// The holder's paths of `nodes`, without the lasting names, which would list each a second time.
+fn paths<'a>(folder: &Path, nodes: impl Iterator<Item = &'a Node>) -> Vec<PathBuf> {
+    let is_lasting = |path: &Path| path.starts_with(LASTING_NAMES) || path.starts_with(folder);
+    let own = nodes.filter(|node| node.container == node.host || !is_lasting(&node.container));
+    own.map(|node| node.container.clone()).collect()
 }
 
 /// When the grant made `folder`, by the clock that stamps files.

@@ -66,7 +66,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     Ok(exit_code([discovered, followed] == [ExitCode::SUCCESS; 2]))
 }
 
-/// systemd-udevd forbids its programs to mount, so what a container needs is left to a unit of its own.
+/// The `SystemCallFilter` of systemd-udevd.service has no `@mount`, so what a container needs is left to
+/// a unit of its own. Without systemd, udev has no such filter.
 fn follow_for_udev(allocator: &Allocator, occasion: Occasion) -> Result<ExitCode> {
     if env::var_os("SEQNUM").is_none() || !systemd::is_running() {
         return report(allocator.follow(occasion, &Live(allocator))?);
@@ -79,7 +80,9 @@ fn follow_for_udev(allocator: &Allocator, occasion: Occasion) -> Result<ExitCode
     followed.iter_mut().for_each(|it| it.errors.clear());
     report(followed)?;
     let mut unit = Command::new("systemd-run");
-    unit.env("PATH", allocator_lib::host::tool::PATH).args(["--quiet", "--collect", "--wait"]);
+    unit.env("PATH", allocator_lib::host::tool::PATH);
+    // This waits for its end as --wait does, but needs no D-Bus daemon.
+    unit.args(["--quiet", "--collect", "--service-type=oneshot"]);
     let status = unit.arg(env::current_exe()?).args(env::args_os().skip(1)).status();
     Ok(exit_code(status.context("cannot run systemd-run")?.success()))
 }

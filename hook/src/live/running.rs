@@ -1,15 +1,18 @@
 //! Changes the devices of a container that is already running, after one has been plugged in again.
 
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use allocator_lib::{Node, NodeNumber};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use caps::Capability::{CAP_CHOWN, CAP_MKNOD, CAP_SYS_ADMIN};
 use serde_json::Value;
 
 use super::cgroup::Cgroups;
 use super::ids::Ids;
 use super::running_dev::{Dev, Source};
-use super::{Init, act_as, devices};
+use super::{Init, act_as, devices, keep_capabilities};
 
 /// A container that has changed to its own root.
 pub struct Running {
@@ -24,8 +27,12 @@ impl Running {
     pub fn find(pid: u32, id: &str, is_rootless: bool) -> Result<Option<Self>> {
         let init = Init::open(pid)?;
         let identity = |root: std::fs::Metadata| (root.dev(), root.ino());
-        let has_our_root =
-            identity(init.file("root")?.metadata()?) == identity(std::fs::metadata("/")?);
+        let ours = identity(std::fs::metadata("/")?);
+        // A process whose first thread has ended shows no root, and must lose its numbers all the same.
+        let has_our_root = init
+            .file("root")
+            .and_then(|it| Ok(it.metadata()?))
+            .is_ok_and(|it| identity(it) == ours);
         let is_ready = !has_our_root || init.shares("mnt")?;
         Ok(is_ready.then(|| Self { init, id: id.into(), is_rootless }))
     }
@@ -35,7 +42,19 @@ impl Running {
         if !self.is_rootless {
             devices::deny(&Cgroups::of_running(self.init.pid, &self.id)?, numbers)?;
         }
-        self.in_dev(|dev, _| dev.remove(numbers))
+        // Its files are its own business, so they must not decide whether it keeps the numbers.
+        if let Err(error) = self.in_dev(|dev, _| dev.remove(numbers)) {
+            log::warn!("container {} keeps nodes that it can no longer open: {error:#}", self.id);
+        }
+        Ok(())
+    }
+
+    /// Whether it has a mount at `path`, whose last name must be like no other's.
+    pub fn has_mount(&self, path: &Path) -> Result<bool> {
+        let name = path.file_name().context("a mount has no name")?.to_string_lossy();
+        let mut mounts = Vec::new();
+        self.init.file("mountinfo")?.read_to_end(&mut mounts)?;
+        Ok(String::from_utf8_lossy(&mounts).contains(&format!("/{name} ")))
     }
 
     /// Lets it open `nodes`, and puts each in the place of whatever is at its path.
@@ -60,13 +79,34 @@ impl Running {
             return Ok(());
         }
         let (ids, hosts) = (Ids::of(&self.init, &Value::Null)?, std::fs::metadata("/dev")?.dev());
+        // An ordinary user has no root but that of a user namespace, and could make one after this look.
+        if self.is_rootless && !ids.are_mapped() {
+            return Ok(());
+        }
         self.init.enter(|| {
             let mut dev = Dev::open(hosts)?;
-            act_as(ids.root())?;
+            act_as_its_root(&ids)?;
             let outcome = work(&mut dev, &ids);
             dev.keep();
             outcome
         })
+    }
+}
+
+/// Leaves this thread no more right to files than the container's root has. By its links and mounts,
+/// a running container decides where a path leads, and an ordinary user's can have all the host's files.
+fn act_as_its_root(ids: &Ids) -> Result<()> {
+    if !rustix::process::getgroups()?.is_empty() {
+        rustix::thread::set_thread_groups(&[])?;
+    }
+    let (uid, gid) = ids.root();
+    act_as((uid, gid))?;
+    // These calls report no failure, only the ids from before.
+    let now = (nix::unistd::setfsuid(uid.into()), nix::unistd::setfsgid(gid.into()));
+    ensure!(now == (uid.into(), gid.into()), "cannot act as the container's root");
+    match ids.are_mapped() {
+        true => keep_capabilities(&[CAP_SYS_ADMIN]),
+        false => keep_capabilities(&[CAP_CHOWN, CAP_MKNOD, CAP_SYS_ADMIN]),
     }
 }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 use allocator_lib::{Node, NodeNumber};
 use anyhow::{Context, Result};
 use nix::libc::TMPFS_MAGIC;
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, StatVfsMountFlags};
 use rustix::mount::{UnmountFlags, unmount};
 
 use super::ids::Ids;
@@ -54,7 +54,7 @@ pub(super) struct Dev {
     root: Root,
     /// The file system of the host's /dev.
     hosts: fs::Dev,
-    /// The mount at /dev, if it is a tmpfs of the container's own.
+    /// The mount at /dev, if it is a tmpfs of the container's own that can be changed.
     own: Option<u64>,
 }
 
@@ -65,6 +65,7 @@ impl Dev {
         if let Some(dev) = root.find("/dev".as_ref())?
             && fs::fstatfs(&dev)?.f_type == TMPFS_MAGIC
             && fs::fstat(&dev)?.st_dev != hosts
+            && !fs::fstatvfs(&dev)?.f_flag.contains(StatVfsMountFlags::RDONLY)
         {
             own = Some(place(&dev)?.0);
         }

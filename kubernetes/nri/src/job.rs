@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::time::Instant;
 
 use allocator_lib::{Asking, Cancel, LeaseId, Owner};
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use devlease::leasing::lease;
 use devlease::oci::Spec;
 use serde_json::Value;
@@ -51,6 +51,8 @@ pub(crate) enum Outcome {
     Unfinished(Option<String>),
     /// Its devices have been given back, since nobody came for them in time.
     Lapsed,
+    /// Its thread could not be started, or has ended without a verdict.
+    Failed,
 }
 
 impl Job {
@@ -91,11 +93,7 @@ impl Job {
                 Err(RecvTimeoutError::Timeout) => {
                     return Outcome::Unfinished(self.standing.clone());
                 }
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Outcome::Refused(anyhow!(
-                        "its thread has failed. See the system's log"
-                    ));
-                }
+                Err(RecvTimeoutError::Disconnected) => return Outcome::Failed,
             }
         }
     }

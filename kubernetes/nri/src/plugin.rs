@@ -156,7 +156,10 @@ impl Plugin {
         let earlier = earlier.map(|mut job| (job.outcome(&spec, time.began, deadline), job));
         let (outcome, job) = match earlier {
             None | Some((Outcome::Lapsed, _)) => {
-                let mut job = Job::start(self.node.clone(), owner.clone(), spec.clone())?;
+                let mut job = match Job::start(self.node.clone(), owner.clone(), spec.clone()) {
+                    Err(_) if needs_nothing(&spec, &owner) => return Ok(Served::default()),
+                    job => job?,
+                };
                 (job.outcome(&spec, time.after_percent(60), deadline), job)
             }
             Some(earlier) => earlier,
@@ -165,6 +168,7 @@ impl Plugin {
             Outcome::Served(served) => return Ok(served),
             Outcome::Refused(error) => return Err(error),
             _ if needs_nothing(&spec, &owner) => return Ok(Served::default()),
+            Outcome::Failed => bail!("the NRI plugin's thread has failed. See the system's log"),
             Outcome::Lapsed => "the store is slow".into(),
             Outcome::Unfinished(standing) => {
                 self.jobs.insert(key, job);

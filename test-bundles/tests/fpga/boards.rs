@@ -72,6 +72,17 @@ fn the_uart_and_the_companions_have_lasting_names_in_a_container_and_on_the_host
 }
 
 #[test]
+fn the_variable_and_the_lease_file_list_each_serial_port_once_and_in_order() {
+    let Some(machine) = both("probes = ['210319A1']") else { return };
+    let script = r#"echo $(stat -Lc %T $(echo $DEVLEASE_NODES | tr , ' ')) \
+        $(sed -n '/"nodes"/,/]/s|.*/\(.*\)".*|\1|p' ${DEVLEASE_DIR:-/run/devlease}/lease.json)"#;
+    let on_host = machine.host.devlease(&["run", "fpga", "--", "sh", "-c", script]).ok();
+    for seen in [on_host, Way::Wrapper.run(&machine.host, "fpga", script)] {
+        assert_eq!(seen, "0 1 ttyUSB0 ttyUSB1");
+    }
+}
+
+#[test]
 fn a_holder_that_may_debug_gets_the_probe_and_leaves_an_unknown_design() {
     let Some(machine) = both("debug = true\nreprogram = false") else { return };
     let script = "mknod /dev/other c 61 38; echo $(probe /dev/bus/usb/001/037 /dev/other)";

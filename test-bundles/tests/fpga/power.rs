@@ -133,3 +133,18 @@ fn a_static_device_is_reset_by_its_power_cycle_and_quarantined_if_it_stays_away(
         assert_eq!(host.device("cam", "a")["state"], state);
     }
 }
+
+#[test]
+fn a_container_that_is_yet_to_start_is_refused_once_its_board_has_lost_its_design() {
+    let Some(machine) = lab::empty("") else { return };
+    let (host, bundle) = (&machine.host, machine.workload("fpga,ip=blink"));
+    ARTY.plug(&machine, 37, 0);
+    let printed = host.hook("precreate").input(bundle.spec().to_string()).ok();
+    let bundle = bundle.edit(|spec| *spec = serde_json::from_str(&printed).unwrap());
+    ARTY.pull(&machine);
+    ARTY.plug(&machine, 38, 0);
+    announce(&machine, "--added", "/dev/ttyUSB1");
+    assert_mentions(&host.runtime().run(&bundle).fails(), &["expired"]);
+    assert_eq!(machine.run("fpga,ip=blink"), "fpga:210319A1");
+    assert_eq!(changes(&machine).len(), 2);
+}

@@ -135,3 +135,62 @@ fn a_request_waits_for_a_device_that_is_unplugged_and_not_for_one_that_never_was
         assert_eq!(waiter.wait().ok(), "cam:cam0");
     }
 }
+
+#[test]
+fn a_monitor_loses_an_unplugged_devices_numbers_and_gets_its_new_ones() {
+    for runtime in [Runtime::default(), Runtime::fenced()] {
+        let host = Host::on(runtime);
+        host.configure(&format!("{}\nobserve = true", host.static_pool("cam", 2)));
+        let bundle = host.idle_bundle().request("cam,id=cam0,observe");
+        let (monitor, node) = (host.wrapper().start(&bundle), host.node("cam0"));
+        let old = host.unplug("cam0");
+        host.plug("cam1", old, "666");
+        let _holder = holder(&host, Way::Wrapper, "cam1");
+        assert_eq!(monitor.exec(&format!("probe {node}")).ok(), "missing");
+        assert_mentions(&host.plug("cam0", 200, "666"), &["cam:cam0", monitor.id()]);
+        assert_eq!(sees(&monitor, &node, &[old]), "200 allowed denied");
+    }
+}
+
+#[test]
+fn a_container_whose_spec_has_an_unplugged_devices_numbers_does_not_start() {
+    let host = cameras(Runtime::default(), 2);
+    let bundle = precreated(&host, host.bundle("true").request("cam,id=cam0"), &[]);
+    let old = host.unplug("cam0");
+    host.plug("cam1", old, "666");
+    let other = holder(&host, Way::Wrapper, "cam1");
+    assert_mentions(&host.runtime().run(&bundle).fails(), &["expired"]);
+    assert_eq!(host.holders(), [other.id()]);
+}
+
+#[test]
+fn a_containers_links_lead_to_no_file_that_its_own_root_could_not_make() {
+    let host = cameras(Runtime::default(), 1);
+    let node = host.node("cam0");
+    fs::create_dir(host.path("volume")).unwrap();
+    let mount =
+        json!({"destination": "/volume", "source": host.path("volume"), "options": ["rbind"]});
+    let bundle = mapped(&host, Way::Wrapper.bundle(&host, "cam", IDLE).push("/mounts", mount));
+    let holder = host.wrapper().start(&bundle);
+    host.unplug("cam0");
+    let folder = format!("/dev/{}", host.name());
+    holder.exec(&format!("rmdir {folder} && ln -s /volume/made {folder}")).ok();
+    host.shell(&format!("mknod {node} c 60 200")).ok();
+    assert_mentions(&host.devlease(&["refresh"]).fails(), &["Permission denied"]);
+    assert_eq!(fs::read_dir(host.path("volume")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_device_comes_back_to_a_container_whose_dev_is_read_only() {
+    let host = cameras(Runtime::default(), 2);
+    let bundle = Way::Wrapper.bundle(&host, "cam,id=cam0", IDLE).edit(|spec| {
+        let mut mounts = spec["mounts"].as_array_mut().unwrap().iter_mut();
+        let dev = mounts.find(|mount| mount["destination"] == "/dev").unwrap();
+        dev["options"].as_array_mut().unwrap().push("ro".into());
+    });
+    let (holder, node) = (host.wrapper().start(&bundle), host.node("cam0"));
+    host.unplug("cam0");
+    assert_eq!(sees(&holder, &node, &[]), "0 denied");
+    host.plug("cam0", 200, "666");
+    assert_eq!(sees(&holder, &node, &[]), "200 allowed");
+}

@@ -21,7 +21,7 @@ pub(crate) fn resolve<'a>(
     owner: &Owner,
     caller: Option<&Caller>,
 ) -> Result<Vec<Observed<'a>>, AcquireError> {
-    let is_roots_own = owner.is_on_host() && caller.is_some_and(|caller| caller.is_root);
+    let is_roots_own = is_roots_own(owner, caller);
     let mut observed = Vec::new();
     for claim in request.claims.iter().filter(|claim| claim.observe) {
         match find(setup, request, claim, is_roots_own) {
@@ -40,9 +40,36 @@ pub(crate) fn of_lease<'a>(
     setup: &'a Setup,
     lease: &Lease,
 ) -> Result<Vec<Observed<'a>>, AcquireError> {
-    let request = lease.request.contains("observe").then(|| lease.request.parse().ok()).flatten();
     let find = |request| resolve(setup, &request, &lease.owner, lease.caller.as_ref());
-    request.map_or(Ok(Vec::new()), find)
+    request_of(lease).map_or(Ok(Vec::new()), find)
+}
+
+/// The devices that `lease` may observe now, if it is a monitor's and that needs no vendor's tool.
+pub(crate) fn known<'a>(setup: &'a Setup, lease: &Lease) -> Option<Vec<Observed<'a>>> {
+    let mut observed = Vec::new();
+    for claim in request_of(lease)?.claims.iter().filter(|claim| claim.observe) {
+        match setup.pool(&claim.pool) {
+            Some(pool)
+                if pool.policy.observe || is_roots_own(&lease.owner, lease.caller.as_ref()) =>
+            {
+                let found = discovery::known(setup, pool)?;
+                let named = claim.ids.iter().filter_map(|id| found.inventory.position(id));
+                let named = Vec::from_iter(named);
+                observed.push(present(pool, found, (!claim.ids.is_empty()).then_some(named)));
+            }
+            None if !claim.optional => return None,
+            _ => {}
+        }
+    }
+    Some(observed)
+}
+
+fn request_of(lease: &Lease) -> Option<Request> {
+    lease.request.contains("observe").then(|| lease.request.parse().ok())?
+}
+
+fn is_roots_own(owner: &Owner, caller: Option<&Caller>) -> bool {
+    owner.is_on_host() && caller.is_some_and(|caller| caller.is_root)
 }
 
 fn find<'a>(
@@ -75,13 +102,18 @@ fn find<'a>(
         })
     };
     let named = claim.ids.iter().map(position).collect::<Result<Vec<_>, _>>()?;
+    Ok(present(pool, found, Some(named).filter(|it| !it.is_empty())))
+}
+
+/// The devices at the `named` positions, or else all.
+fn present(pool: &Pool, found: PoolDevices, named: Option<Vec<usize>>) -> Observed<'_> {
     // One whose nodes are gone must not keep a monitor from the others.
     let is_meant = |(at, device): &(usize, &Device)| {
-        (named.is_empty() || named.contains(at))
+        named.as_ref().is_none_or(|named| named.contains(at))
             && device.exists()
             && found.numbers[*at].len() == device.nodes.len()
     };
     let devices = found.devices().iter().enumerate().filter(is_meant);
     let devices = devices.map(|(_, device)| device.clone()).collect();
-    Ok(Observed { pool, found, devices })
+    Observed { pool, found, devices }
 }

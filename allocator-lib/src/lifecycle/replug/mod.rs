@@ -5,6 +5,7 @@
 //! new ones. Each step can be repeated, so the next call mends one that was killed.
 
 mod compare;
+mod monitors;
 mod record;
 
 use std::collections::BTreeSet;
@@ -15,9 +16,12 @@ use anyhow::{Context, Result};
 
 use self::compare::{Change, Comparison};
 use super::setup::{Allocator, Setup};
-use super::{discovery, liveness, node_names};
+use super::{discovery, liveness, node_names, wake};
 use crate::host::{Liveness, files, mounters};
-use crate::model::{DeviceRef, Lease, Node, NodeNumber, Owner, OwnerKind, PoolDevices, State};
+use crate::model::{
+    Device, DeviceRef, Edits, Lease, Node, NodeNumber, Owner, OwnerKind, PoolDevices, PoolName,
+    State,
+};
 use crate::store::{self, StoreError};
 use crate::vendor::{Holding, Pool};
 
@@ -99,9 +103,13 @@ impl Allocator {
         let cases = leases.iter().filter_map(|it| Case::new(setup, &state, it, &comparison));
         let mut cases = Vec::from_iter(cases);
 
-        cases.iter_mut().for_each(|case| case.take(containers));
+        cases.iter_mut().try_for_each(|case| case.take(setup, containers))?;
         record::all(setup, &pools, &mut cases)?;
-        Ok(cases.into_iter().map(|case| case.give(containers)).collect())
+        let mut followed = Vec::from_iter(cases.into_iter().map(|case| case.give(containers)));
+        for lease in &leases {
+            followed.extend(monitors::follow(setup, lease, occasion, containers)?);
+        }
+        Ok(followed)
     }
 
     /// A process and the id of each running container of `lease`. There is `None` while that is unknown.
@@ -148,9 +156,6 @@ impl<'a> Case<'a> {
     ) -> Option<Self> {
         let changes = Some(comparison.changes(holding)).filter(|it| !it.is_empty())?;
         let (left, returned, mut errors) = (Vec::new(), Vec::new(), Vec::new());
-        let is_live = |it: &&Lease| {
-            !it.is_releasing() && liveness::of_owner(setup, &it.owner).0 != Liveness::Dead
-        };
         let member = |lease| {
             let devices = changes.iter().filter_map(|change| {
                 let nodes =
@@ -159,7 +164,8 @@ impl<'a> Case<'a> {
             });
             Member { lease, devices: devices.collect() }
         };
-        let members = state.ledger.with_joiners(&holding.id).filter(is_live).map(member);
+        let members =
+            state.ledger.with_joiners(&holding.id).filter(|it| is_live(setup, it)).map(member);
         let members = Some(Vec::from_iter(members)).filter(|it| !it.is_empty())?;
         let report = Followed { owner: holding.owner.clone(), left, returned, errors };
         Some(Self { holding, changes, members, report, is_cut_off: true })
@@ -169,33 +175,22 @@ impl<'a> Case<'a> {
         self.changes.iter().flat_map(|change| change.lost.iter().copied()).collect()
     }
 
-    /// A process of the host needs only the fence, which follows the ledger.
-    fn in_containers(&self) -> impl Iterator<Item = &Member<'a>> {
-        let is_inside = |owner: &Owner| !owner.is_on_host() && !owner.is_maintenance();
-        self.members.iter().filter(move |member| is_inside(&member.lease.owner))
-    }
-
-    fn take(&mut self, containers: &dyn Containers) {
+    fn take(&mut self, setup: &Setup, containers: &dyn Containers) -> Result<(), StoreError> {
         let lost = self.lost();
-        let failures = self.in_containers().filter(|_| !lost.is_empty()).filter_map(|member| {
-            let error = containers.take(member.lease, &lost).err()?;
-            let owner = &member.lease.owner;
-            Some(error.context(format!("{owner} keeps its device's old numbers. Restart it")))
-        });
-        let failures = Vec::from_iter(failures);
-        self.is_cut_off = failures.is_empty();
-        self.report.errors.extend(failures);
+        for member in &self.members {
+            if let Some(error) = take(setup, member.lease, &lost, containers)? {
+                self.is_cut_off = false;
+                self.report.errors.push(error);
+            }
+        }
+        Ok(())
     }
 
     fn give(mut self, containers: &dyn Containers) -> Followed {
         if !self.is_cut_off {
             return self.report;
         }
-        let failures = self.in_containers().filter_map(|Member { lease, devices }| {
-            let error = containers.give(lease, devices).err()?;
-            Some(error.context(format!("cannot give {} its device's new nodes", lease.owner)))
-        });
-        let failures = Vec::from_iter(failures);
+        let failures = self.members.iter().filter_map(|it| give(it.lease, &it.devices, containers));
         self.report.errors.extend(failures);
         for change in &self.changes {
             let device = || self.holding.devices[change.position].device();
@@ -204,6 +199,41 @@ impl<'a> Case<'a> {
         }
         self.report
     }
+}
+
+fn is_live(setup: &Setup, lease: &Lease) -> bool {
+    !lease.is_releasing() && liveness::of_owner(setup, &lease.owner).0 != Liveness::Dead
+}
+
+/// A process of the host needs only the fence, which follows the ledger.
+fn has_containers(lease: &Lease) -> bool {
+    !lease.owner.is_on_host() && !lease.owner.is_maintenance()
+}
+
+/// Keeps the containers of `lease` from the `lost` numbers, or returns why they still have them.
+fn take(
+    setup: &Setup,
+    lease: &Lease,
+    lost: &[NodeNumber],
+    containers: &dyn Containers,
+) -> Result<Option<anyhow::Error>, StoreError> {
+    // A container that is yet to be created has the numbers in its spec, and so must never start.
+    let expire = || wake::change_lease(setup, &lease.id, Lease::expire_if_pending);
+    if lost.is_empty() || !has_containers(lease) || (lease.is_pending() && expire()?) {
+        return Ok(None);
+    }
+    let failure = || format!("{} keeps its device's old numbers. Restart it", lease.owner);
+    Ok(containers.take(lease, lost).with_context(failure).err())
+}
+
+/// Gives the containers of `lease` the nodes of `devices`, or returns why they lack them.
+fn give(
+    lease: &Lease,
+    devices: &[(usize, Vec<Node>)],
+    containers: &dyn Containers,
+) -> Option<anyhow::Error> {
+    let failure = || format!("cannot give {} its device's new nodes", lease.owner);
+    has_containers(lease).then(|| containers.give(lease, devices).with_context(failure))?.err()
 }
 
 /// Those nodes of a changed device that a grant to `lease` would have now.
@@ -216,15 +246,37 @@ fn nodes(setup: &Setup, lease: &Lease, holding: &Lease, change: &Change<'_>) -> 
     let all = holding.in_pool(&held.pool).filter_map(|other| {
         if other.id == held.id { Some(device) } else { found.inventory.device(&other.id) }
     });
-    let mut asked = Holding::new(holding.id.clone(), &holding.owner.id, all.cloned().collect());
-    asked.on_host = lease.owner.is_on_host();
-    let mut edits = (pool.context("its pool has gone")?)
-        .look(setup.call(found), move |vendor, call| vendor.prepare(call, &asked))
-        .and_then(|edits| edits.validate().map(|()| edits))
+    let pool = pool.context("its pool has gone")?;
+    let edits = prepare(setup, (pool, found), lease, holding, all.cloned().collect())
         .with_context(|| format!("cannot prepare {} for {}", held.device(), lease.owner))?;
-    node_names::complete(&mut edits, &setup.store, lease, &held.pool, std::slice::from_ref(device));
+    Ok(nodes_among(edits, setup, lease, (&held.pool, device), &change.numbers))
+}
+
+/// What the vendor of `pool` has for `devices`, if `lease` has them through `holding`.
+fn prepare(
+    setup: &Setup,
+    (pool, found): (&Pool, &PoolDevices),
+    lease: &Lease,
+    holding: &Lease,
+    devices: Vec<Device>,
+) -> Result<Edits> {
+    let mut asked = Holding::new(holding.id.clone(), &holding.owner.id, devices);
+    asked.on_host = lease.owner.is_on_host();
+    let edits = pool.look(setup.call(found), move |vendor, call| vendor.prepare(call, &asked))?;
+    edits.validate().map(|()| edits)
+}
+
+/// The nodes with these `numbers` that a vendor's `edits` and their lasting names give `device`.
+fn nodes_among(
+    mut edits: Edits,
+    setup: &Setup,
+    lease: &Lease,
+    (pool, device): (&PoolName, &Device),
+    numbers: &[NodeNumber],
+) -> Vec<Node> {
+    node_names::complete(&mut edits, &setup.store, lease, pool, std::slice::from_ref(device));
     let mut paths = BTreeSet::new();
     let nodes = edits.devices.iter().filter_map(|edit| Node::resolve(edit).ok());
-    let own = nodes.filter(|node| change.numbers.contains(&node.number));
-    Ok(own.filter(|node| paths.insert(node.container.clone())).collect())
+    let own = nodes.filter(|node| numbers.contains(&node.number));
+    own.filter(|node| paths.insert(node.container.clone())).collect()
 }

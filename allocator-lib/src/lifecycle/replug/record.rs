@@ -58,11 +58,19 @@ fn forget_designs(setup: &Setup, ledger: &mut Ledger, pools: &[PoolDevices]) {
 
 /// Nobody who joins a lease of `device`, or comes to share it, may count on the IP that it was given.
 fn forget_ip(setup: &Setup, ledger: &mut Ledger, device: &DeviceRef) {
-    let mut holders = Vec::new();
+    let (mut holders, mut counted_on) = (Vec::new(), Vec::new());
     for lease in ledger.leases.iter_mut().filter(|it| !it.is_being_made()) {
         if let Some(held) = lease.devices.iter_mut().find(|held| held.device() == *device) {
-            (held.ip, held.sha256, held.digest) = (None, None, None);
+            let had_ip = held.ip.take().is_some();
+            (held.sha256, held.digest) = (None, None);
+            counted_on.extend(had_ip.then(|| lease.id.clone()));
             holders.push(lease.clone());
+        }
+    }
+    // Nor may a container start that has yet to take its lease over.
+    for lease in &mut ledger.leases {
+        if counted_on.contains(lease.joins.as_ref().unwrap_or(&lease.id)) {
+            lease.expire_if_pending();
         }
     }
     for holder in &holders {
@@ -91,7 +99,8 @@ fn note_nodes(setup: &Setup, ledger: &mut Ledger, pools: &[PoolDevices], case: &
         for change in &case.changes {
             let nodes = devices.iter().find(|(position, _)| *position == change.position);
             let nodes = nodes.map_or(&[][..], |(_, nodes)| nodes);
-            let links = node_names::relink(&folder, &case.holding.devices[change.position], nodes);
+            let device = case.holding.devices[change.position].device();
+            let links = node_names::relink(&folder, &device, nodes);
             tell(&lease.id, links.and(lease_file::set_nodes(&folder, change.position, nodes)));
         }
         let nodes = Vec::from_iter(devices.iter().flat_map(|(_, nodes)| nodes.iter().cloned()));
@@ -100,7 +109,7 @@ fn note_nodes(setup: &Setup, ledger: &mut Ledger, pools: &[PoolDevices], case: &
 }
 
 /// Notes the entries that the user of a lease needs for `nodes`, beside those for its other nodes.
-fn note_entries(
+pub(super) fn note_entries(
     setup: &Setup,
     ledger: &mut Ledger,
     id: &LeaseId,
@@ -121,7 +130,7 @@ fn note_entries(
 }
 
 /// A holder's folder is lost with the store, and its lease goes on without.
-fn tell(lease: &LeaseId, written: io::Result<()>) {
+pub(super) fn tell(lease: &LeaseId, written: io::Result<()>) {
     if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::NotFound) {
         log::warn!("the folder of lease {lease} is out of date: {error}");
     }
