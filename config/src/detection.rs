@@ -28,6 +28,10 @@ impl Config {
 
     /// Detects no more than it takes to find the pools of `request`.
     pub fn detect_for(&mut self, request: &Request) -> Result<(), ConfigError> {
+        if request.join.is_some() {
+            // The lease that it joins may be of any pool.
+            return self.detect_pools();
+        }
         for detect in [Self::detect_guarded_pools, Self::detect_pools] {
             if !request.claims.iter().all(|claim| self.has_pool(claim.pool.as_str())) {
                 detect(self)?;

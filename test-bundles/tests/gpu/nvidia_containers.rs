@@ -5,7 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
-use test_bundles::{Bundle, Docker, Generation, IDLE, Run, Runtime, Way, assert_mentions, program};
+use test_bundles::{
+    Bundle, Docker, Generation, IDLE, Run, Runner, Runtime, Way, assert_mentions, last_release,
+    program,
+};
 
 use crate::machine::{Machine, project_file};
 use crate::nvidia_machine::{VERSION, bus_id, uuid};
@@ -295,4 +298,21 @@ fn gpus_are_leased_on_a_host_with_no_config_file() {
     );
     let nodes = machine.host.command("unshare").args(["--mount", "sh", "-ec", &script]).ok();
     assert_eq!(nodes, "/dev/nvidia2 /dev/nvidia3");
+}
+
+#[test]
+fn a_holder_of_the_last_release_keeps_its_card_and_can_be_joined_and_started_again() {
+    const LOOK: &str = "echo $DEVLEASE_DEVICES; test -s /usr/lib/libcuda.so.1";
+    let Some(earlier) = last_release() else { return };
+    let machine = Machine::new().with_cards(&[0, 1]).with_driver();
+    let (host, card) = (&machine.host, |index| format!("gpu:{}", uuid(index)));
+    let bundle = host.idle_bundle().request("gpu").env("NVIDIA_REQUIRE_DRIVER", "driver>=500");
+    let holder = Runner::new(host, earlier.join("devlease-runtime")).start(&bundle);
+    assert_eq!(machine.run(Way::Wrapper, &format!("join={}", holder.id()), LOOK), card(0));
+    assert_eq!(machine.run(Way::Wrapper, "gpu", LOOK), card(1));
+    assert_eq!(holder.exec(LOOK).ok(), card(0));
+    host.wrapper().command(&["delete", "--force", holder.id()]).ok();
+    assert!(host.holders().is_empty());
+    // Its root has the empty files that the libraries were mounted on.
+    assert_eq!(host.wrapper().start(&bundle).exec(LOOK).ok(), card(0));
 }
