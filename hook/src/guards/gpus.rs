@@ -50,8 +50,11 @@ pub(super) fn by_toolkit<'a>(
         return Ok(Some(gpus));
     }
     // With nodes from CDI, the variable is only the image's.
-    let is_dockers =
-        || !has_node(spec, "/dev/kfd") && Record::of(spec, id).is_some_and(|it| it.has_gpus_flag());
+    let is_dockers = || {
+        !has_node(spec, "/dev/kfd")
+            && !has_cdi_edits(spec)
+            && Record::of(spec, id).is_some_and(|it| it.has_gpus_flag())
+    };
     let list = spec.variable(amd::VARIABLE);
     Gpus::read(amd::VARIABLE, list.filter(|_| runtime.is_some_and(amd::is_runtime) || is_dockers()))
 }

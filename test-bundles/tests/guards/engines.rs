@@ -76,7 +76,8 @@ fn newest_docker_counts_by_cdi() {
     assert_eq!(run(&["--rm", "--gpus=all"], CARDS).ok(), "nvidia0 nvidia1 nvidia2");
     run(&["--detach", "--gpus=1"], IDLE).ok();
     assert_eq!(run(&["--rm", "--gpus=2"], CARDS).ok(), "nvidia0 nvidia1");
-    assert_eq!(run(&["--rm", "--gpus=device=2"], CARDS).ok(), "nvidia1");
+    let for_any_maker = "--env=AMD_VISIBLE_DEVICES=all";
+    assert_eq!(run(&["--rm", "--gpus=device=2", for_any_maker], CARDS).ok(), "nvidia1");
     assert_eq!(run(&["--rm", "--gpus=all", "--env=DEVLEASE_REQUEST=gpu"], CARDS).ok(), "nvidia0");
     assert_mentions(&run(&["--rm", "--gpus=device=0"], CARDS).fails(), &["held by"]);
 }
