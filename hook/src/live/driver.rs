@@ -120,8 +120,14 @@ impl Image for Root {
     fn file(&self, path: &Path) -> Option<std::fs::File> {
         let found = self.find(path).ok()??;
         let status = fs::fstat(&found).ok()?;
-        // Files in /proc have no size, and reading one can block.
-        let is_plain = fs::FileType::from_raw_mode(status.st_mode).is_file() && status.st_size > 0;
-        is_plain.then(|| std::fs::File::open(super::root::path_of(&found)).ok())?
+        // Reading one of the kernel's own files can block, or work a device. Only these have a size.
+        const SYSFS_MAGIC: fs::FsWord = 0x6265_6572;
+        let is_plain = fs::FileType::from_raw_mode(status.st_mode).is_file()
+            && status.st_size > 0
+            && ![fs::PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fs::fstatfs(&found).ok()?.f_type);
+        // Opening would wait for whoever has a lease on the file.
+        let flags = fs::OFlags::RDONLY | fs::OFlags::NONBLOCK | fs::OFlags::CLOEXEC;
+        let open = || fs::open(super::root::path_of(&found), flags, fs::Mode::empty()).ok();
+        is_plain.then(open)?.map(Into::into)
     }
 }
