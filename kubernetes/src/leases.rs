@@ -57,10 +57,7 @@ pub(crate) fn prepare(
         grant.hooks.insert(0, admit::hook(&host.hook, config.as_deref(), &grant.lease));
     }
     let finish = || {
-        if !devlease::live::can_mount() {
-            // The hook can't choose for each container, so all get the whole driver.
-            devlease::oci::supply::settle(&mut grant, &devlease::oci::Spec(Default::default()))?;
-        }
+        devlease::oci::supply::settle_for_any(&mut grant)?;
         spec.write(&claim.name, &grant, &own_nodes(allocator, &grant)?)?;
         ensure!(
             allocator.bind(&grant.lease, LifeSigns::pinned())?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::{IpId, PoolName};
+use super::names::{DeviceId, IpId, PoolName};
 use super::numa;
 use super::terms::{Terms, spell};
 
@@ -63,6 +63,9 @@ pub struct Claim {
     /// The board or part, in lower case.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub board: Option<String>,
+    /// The cards that don't meet its image's requirements. They have no text form.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfit: Vec<DeviceId>,
     /// The IP to program them with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ip: Option<IpId>,
@@ -91,6 +94,7 @@ impl Claim {
             memory: None,
             profile: None,
             board: None,
+            unfit: Vec::new(),
             ip: None,
             topology: None,
             shared: false,
@@ -107,6 +111,7 @@ impl Claim {
     /// Whether some devices may not suit it, whatever its IP.
     pub(crate) fn is_choosy(&self) -> bool {
         !self.ids.is_empty()
+            || !self.unfit.is_empty()
             || self.memory.is_some()
             || [&self.model, &self.profile, &self.board].iter().any(|it| it.is_some())
     }

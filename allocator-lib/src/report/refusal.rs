@@ -319,6 +319,7 @@ pub(super) fn describe(
             Some(board) => format!("its board is {}", printable(board)),
             None => "its board is unknown: set `board` in the configuration".into(),
         },
+        Availability::Mismatch(Mismatch::Unfit) => "does not meet the image's requirements".into(),
         Availability::Mismatch(Mismatch::Ip(why)) => printable(why),
     }
 }

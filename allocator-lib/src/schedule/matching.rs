@@ -10,6 +10,7 @@ pub(crate) enum Mismatch<'a> {
     Memory,
     Profile,
     Board,
+    Unfit,
     /// It is made on demand, for one holder that names it or its profile.
     OnDemand,
     /// No build of the IP fits it, for this reason.
@@ -59,6 +60,8 @@ fn mismatches<'a>(claim: &Claim, pool: &PoolDevices) -> impl Iterator<Item = Opt
             Some(Mismatch::Profile)
         } else if claim.board.as_ref().is_some_and(|board| !is_board(device, board)) {
             Some(Mismatch::Board)
+        } else if claim.unfit.contains(device.parent_id().unwrap_or(&device.id)) {
+            Some(Mismatch::Unfit)
         } else {
             (claim.memory > device.memory).then_some(Mismatch::Memory)
         }

@@ -97,11 +97,17 @@ impl Leases {
             Some(socket) => {
                 let mut grant: Grant =
                     self.lease_by(socket, kind, owner.into(), request, asking)?;
-                grant.mounts.iter_mut().for_each(|it| it.host = client::reachable(&it.host));
+                self.find_paths(&mut grant);
                 Ok(grant)
             }
             None => Ok(self.allocator.acquire_with(owner, request, &self.with_its_file(asking))?),
         }
+    }
+
+    /// Has `grant` name the host's files as this process can reach them.
+    pub(crate) fn find_paths(&self, grant: &mut Grant) {
+        let paths = grant.mounts.iter_mut().map(|it| &mut it.host).chain(&mut grant.supply_file);
+        paths.filter(|_| self.broker.is_some()).for_each(|path| *path = client::reachable(path));
     }
 
     /// See [`Allocator::hold`].
@@ -216,12 +222,14 @@ impl Leases {
         request: &Request,
         asking: &Asking,
     ) -> Result<T> {
+        let mut unfit: Vec<_> = request.claims.iter().map(|claim| claim.unfit.clone()).collect();
+        while unfit.pop_if(|last| last.is_empty()).is_some() {}
         let (limits, request) = (request.limits.clone(), request.to_string());
         let pidfd =
             Process::current()?.watch().context("the broker needs Linux 5.3, for pidfds")?;
         let ip = self.with_its_file(asking).own_ip;
         let signatures = self.file.iter().flat_map(HandedFile::signatures).cloned().collect();
-        let ask = Ask::Lease { kind, holder, request, limits, ip, signatures };
+        let ask = Ask::Lease { kind, holder, request, limits, unfit, ip, signatures };
         let descriptors: Vec<_> =
             [pidfd.as_fd()].into_iter().chain(self.file.as_ref().map(AsFd::as_fd)).collect();
         Ok(from_value(client::ask(socket, &ask, &descriptors, asking)?)?)

@@ -8,7 +8,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant, SystemTime};
 
-use allocator_lib::{BookingName, DeviceRef, IpId, LeaseId, Owner, OwnerKind, numa};
+use allocator_lib::{BookingName, DeviceId, DeviceRef, IpId, LeaseId, Owner, OwnerKind, numa};
 use anyhow::{Context, Result, bail, ensure};
 use devlease_ip::Signature;
 use rustix::io::Errno;
@@ -42,6 +42,9 @@ pub enum Ask {
         holder: Holder,
         request: String,
         limits: numa::Limits,
+        /// For each claim, if any has some.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        unfit: Vec<Vec<DeviceId>>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         ip: Option<IpId>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]

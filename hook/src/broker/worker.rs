@@ -88,9 +88,10 @@ impl Worker {
         };
         let mut process = || peer::process(descriptors.next().as_ref(), &session.caller);
         let answer = match ask {
-            Ask::Lease { kind, holder, request, limits, ip, signatures } => {
+            Ask::Lease { kind, holder, request, limits, unfit, ip, signatures } => {
                 let mut request = session.allocator.request(&request)?;
                 request.limits = limits;
+                request.claims.iter_mut().zip(unfit).for_each(|(claim, it)| claim.unfit = it);
                 let process = process()?;
                 let file = ip
                     .map(|ip| HandedFile::received(ip, signatures, descriptors.next()))

@@ -93,7 +93,8 @@ fn run(cli: Cli) -> Result<()> {
         return Ok(());
     }
     let file = cli.config.as_deref();
-    let config = if settled.is_some() { Config::load_undetected(file) } else { Config::load(file) };
+    let needs_no_pools = settled.is_some() || matches!(cli.stage, Stage::Supply(_));
+    let config = if needs_no_pools { Config::load_undetected(file) } else { Config::load(file) };
     let config = config.map_err(anyhow::Error::from);
     logging::init("devlease-hook", PartialConfig::of(config.as_ref().ok(), file).syslog_socket);
     match cli.stage {

@@ -112,7 +112,7 @@ fn apply(state: &State, spec: &Spec, verdict: &Verdict, grant: &Grant) -> Result
     let hooks = vendor::Hooks::of(grant)?;
     let access = live::apply(state.pid()?, &spec.rootfs(&state.bundle), &spec.0, grant)?;
     if let Some(file) = &grant.supply_file {
-        supply::apply(state, spec, file, &grant.mounts)?;
+        supply::apply(state, spec, file)?;
     }
     hide::apply(state, spec, &verdict.hidden(spec, Some(grant)));
     crash_point("prestart-applied");

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use allocator_lib::Mount;
 use anyhow::Result;
+use devlease_vendors::supply::Supply;
 
 use super::State;
 use crate::live;
+use crate::oci::spec::{arguments, flag_values};
 use crate::oci::{Spec, SpecFile, supply};
 
 #[derive(Debug, clap::Args)]
@@ -17,42 +19,59 @@ pub(super) struct Args {
     inside: bool,
 }
 
-/// Runs as a createRuntime hook, on the `supply_file` of a grant. Reads the container's state on stdin.
+/// Runs as the DRA driver's createRuntime hook, on the `supply_file` of a grant that is
+/// [settled for any container](supply::settle_for_any). Reads the container's state on stdin.
 pub fn as_hook(file: &Path) -> Result<()> {
-    run(&State::read()?, &Args { file: file.into(), inside: false })
+    let state = State::read()?;
+    let spec = SpecFile::read(&state.bundle.join("config.json"))?.spec;
+    // Each claim brings a hook. The first works for all, so that none takes away what another needs.
+    let hooks = spec.list("/hooks/createRuntime").iter().map(arguments);
+    let hooks = hooks.filter(|args| args.first() == Some(&"devlease-dra"));
+    let files = hooks.flat_map(|args| flag_values(&args, "--supply")).map(Path::new);
+    let files: Vec<_> = files.collect();
+    if files.iter().position(|it| *it == file).is_some_and(|position| position > 0) {
+        return Ok(());
+    }
+    let mut supplies = supply::read(file)?;
+    for other in files.into_iter().filter(|it| *it != file) {
+        supplies.extend(supply::read(other)?);
+    }
+    let wanted = supply::mounts(&supplies, &spec)?;
+    let mut surplus = supply::fallback(&supplies);
+    surplus.retain(|mount| wanted.iter().all(|it| it.container != mount.container));
+    let (missing, rootfs) = (not_in(&spec, wanted), spec.rootfs(&state.bundle));
+    let give = |pid| live::supply(Some(pid), &rootfs, &spec, &missing, &surplus, &supplies);
+    state.pid().and_then(give).unwrap_or_else(|error| go_without(&state, &error));
+    Ok(())
 }
 
 pub(super) fn run(state: &State, args: &Args) -> Result<()> {
     let spec = SpecFile::read(&state.bundle.join("config.json"))?.spec;
     let pid = if args.inside { None } else { Some(state.pid()?) };
-    give(state, pid, &spec, &args.file, &[])
+    give(state, pid, &spec, &supply::read(&args.file)?);
+    Ok(())
 }
 
-/// For a container that has been given `mounted` since its runtime read `spec`.
-pub(super) fn apply(state: &State, spec: &Spec, file: &Path, mounted: &[Mount]) -> Result<()> {
-    give(state, Some(state.pid()?), spec, file, mounted)
+/// For a container that has been given its mounts since its runtime read `spec`.
+pub(super) fn apply(state: &State, spec: &Spec, file: &Path) -> Result<()> {
+    give(state, Some(state.pid()?), spec, &supply::read(file)?);
+    Ok(())
 }
 
-fn give(
-    state: &State,
-    pid: Option<u32>,
-    spec: &Spec,
-    file: &Path,
-    mounted: &[Mount],
-) -> Result<()> {
-    let supplies = supply::read(file)?;
-    let in_spec = spec.list("/mounts").iter().filter_map(|mount| mount["destination"].as_str());
-    let made: Vec<_> =
-        in_spec.map(Path::new).chain(mounted.iter().map(|it| &*it.container)).collect();
-    let mut missing = supply::mounts(&supplies, spec)?;
-    missing.retain(|mount| !made.contains(&&*mount.container));
-    let rootfs = spec.rootfs(&state.bundle);
-    match live::supply(pid, &rootfs, spec, &missing, &supplies) {
-        // As under a sandboxing runtime or an old kernel, where LD_LIBRARY_PATH has to serve.
-        Err(error) if missing.is_empty() => {
-            log::warn!("{} has the driver, but not in its linker's cache: {error:#}", state.id);
-            Ok(())
-        }
-        outcome => outcome,
+fn give(state: &State, pid: Option<u32>, spec: &Spec, supplies: &[Supply]) {
+    if let Err(error) = live::supply(pid, &spec.rootfs(&state.bundle), spec, &[], &[], supplies) {
+        go_without(state, &error);
     }
+}
+
+fn not_in(spec: &Spec, mut mounts: Vec<Mount>) -> Vec<Mount> {
+    let made = spec.list("/mounts").iter().filter_map(|mount| mount["destination"].as_str());
+    let made: Vec<_> = made.map(Path::new).collect();
+    mounts.retain(|mount| !made.contains(&&*mount.container));
+    mounts
+}
+
+/// As under a sandboxing runtime or an old kernel, where the mounts have to serve.
+fn go_without(state: &State, error: &anyhow::Error) {
+    log::warn!("{} has the driver, but not in its linker's cache: {error:#}", state.id);
 }

@@ -52,6 +52,7 @@ pub fn acquire(
     if config.env_requests {
         request::add_defaults(&mut request, spec, &allocator)?;
     }
+    nvidia::apply_requirements(&mut request, spec, &allocator)?;
     let has_ip = request.claims.iter().any(|claim| claim.ip.is_some());
     let progress = has_ip.then(|| client::progress(spec, &owner.id));
     let may_be_limited = request.join.is_some() || request.claims.iter().any(|claim| claim.shared);
@@ -60,12 +61,12 @@ pub fn acquire(
     let mut grant = if is_unqueued {
         allocator.acquire_with(owner, &request, &asking).map_err(advise_later_start)?
     } else if may_queue {
-        nvidia::check_requirements(&request, spec, &allocator)?;
         queue(&allocator, owner, &request, asking, signs()?.or_dockers(docker))?
     } else {
         allocator.acquire_with(owner, &request, &asking)?
     };
     supply::settle(&mut grant, spec).inspect_err(|_| give_back(&allocator, &grant.lease))?;
+    allocator.find_paths(&mut grant);
     crate::systemd::link_nodes(&grant.nodes);
     Ok((allocator, grant))
 }

@@ -1,6 +1,6 @@
 //! What a container's NVIDIA variables mean for its request.
 
-use allocator_lib::{Allocator, Claim, Request};
+use allocator_lib::{Allocator, Claim, Count, DeviceId, Inventory, Request};
 use anyhow::{Context, Result, ensure};
 use devlease_config::Config;
 use devlease_vendors::{imex, supply};
@@ -34,14 +34,52 @@ pub(super) fn add_channels(request: &mut Request, spec: &Spec, config: &mut Conf
     Ok(())
 }
 
-/// Refuses a container that no card would do for, before it waits for one or has a holder ended.
-pub(super) fn check_requirements(request: &Request, spec: &Spec, pools: &Allocator) -> Result<()> {
-    let check = |claim: &Claim| {
-        let pool = pools.pool(&claim.pool).filter(|pool| pool.vendor.kind() == "nvidia")?;
-        let variables = oci::supply::variables(spec);
+/// Keeps each claim off the cards that don't meet the container's requirements. One that can't do without
+/// them is refused, before it waits for a card or has a holder ended.
+pub(super) fn apply_requirements(
+    request: &mut Request,
+    spec: &Spec,
+    pools: &Allocator,
+) -> Result<()> {
+    let variables = oci::supply::variables(spec);
+    if request.join.is_some() || !supply::has_requirements(&variables) {
+        return Ok(());
+    }
+    for claim in request.claims.iter_mut().filter(|it| !it.observe && it.count != Count::Exactly(0))
+    {
+        let is_nvidias = |kind: &str| matches!(kind, "nvidia" | "jetson" | "wsl");
+        let Some(pool) = pools.pool(&claim.pool).filter(|it| is_nvidias(it.vendor.kind())) else {
+            continue;
+        };
+        let judge = |inventory: &Inventory| {
+            let mut verdicts = supply::judge_cards(inventory, &variables);
+            verdicts.retain(|card, _| may_mean(claim, inventory, card));
+            verdicts
+        };
         // What was last found costs no discovery, but may be of an earlier driver.
-        supply::check_pool(&*pools.known_inventory(pool)?, &variables).err()?;
-        Some(supply::check_pool(&*pools.inventory(pool).ok()?, &variables))
+        let known = pools.known_inventory(pool).map(|it| judge(&it)).unwrap_or_default();
+        if !known.is_empty() && known.values().all(Result::is_ok) {
+            continue;
+        }
+        let verdicts = pools.inventory(pool).map(|it| judge(&it)).unwrap_or_default();
+        let is_hopeless = !claim.optional && verdicts.values().all(Result::is_err);
+        for (card, verdict) in verdicts {
+            match verdict {
+                Err(why) if is_hopeless => return Err(why),
+                Err(_) => claim.unfit.push(card),
+                Ok(()) => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether `claim` names `card` or one of its parts, or else names none.
+fn may_mean(claim: &Claim, inventory: &Inventory, card: &DeviceId) -> bool {
+    let card_of = |name: &String| match inventory.position(name).map(|at| &inventory.devices[at]) {
+        Some(device) => Some(device.parent_id().unwrap_or(&device.id)),
+        None => inventory.parent(name).map(|parent| &parent.id),
     };
-    request.claims.iter().filter(|claim| !claim.optional).filter_map(check).collect()
+    // A part that is yet to be made may be any card's.
+    claim.ids.is_empty() || claim.ids.iter().any(|name| card_of(name).is_none_or(|it| it == card))
 }

@@ -34,7 +34,6 @@ use serde_json::Value;
 use self::cgroup::Cgroups;
 pub use self::devices::Access;
 use self::ids::Ids;
-pub use self::mounts::can_mount;
 pub use self::privileges::{ensure_privileged, keep_capabilities};
 use self::root::Root;
 pub use self::running::Running;
@@ -67,16 +66,24 @@ pub fn copy_nodes(
     add_files(&Init::open(pid)?, rootfs, spec, &[], nodes, groups)
 }
 
-/// Gives such a container `mounts`, and what else `supplies` have for it. With no `pid`, this process
-/// is in the container's namespaces already.
+/// Gives such a container `mounts`, and what else `supplies` have for it, and takes away the `surplus`
+/// that its runtime has mounted. With no `pid`, this process is in the container's namespaces already.
 pub(crate) fn supply(
     pid: Option<u32>,
     rootfs: &Path,
     spec: &Spec,
     mounts: &[Mount],
+    surplus: &[Mount],
     supplies: &[Supply],
 ) -> Result<()> {
+    let with_source = |it: &Mount| Some((it.container.clone(), rustix::fs::stat(&it.host).ok()?));
+    let surplus: Vec<_> = surplus.iter().filter_map(with_source).collect();
     let install = |root: &mut Root| {
+        for (path, source) in &surplus {
+            if let Err(error) = root.unmount(path, source) {
+                log::warn!("a container keeps the driver's {path:?}: {error:#}");
+            }
+        }
         let variables = oci::supply::variables(spec);
         supplies.iter().filter(|supply| !supply.is_empty()).try_for_each(|supply| {
             let additions = supply.additions(&variables, root)?;

@@ -82,12 +82,6 @@ pub(super) fn prepare(mount: &Mount, ids: &Ids, spec: &Value) -> Result<OwnedFd>
     Ok(tree)
 }
 
-/// Whether this kernel can give mounts to a container that has been created.
-pub fn can_mount() -> bool {
-    let tree = clone_tree(CWD, "/dev/null".as_ref(), false);
-    tree.and_then(|tree| restrict(&tree, Attr::empty(), Propagation::PRIVATE)).is_ok()
-}
-
 /// A detached bind mount of `path` or, if that is empty, of `folder` itself.
 pub(super) fn clone_tree(folder: impl AsFd, path: &Path, recursive: bool) -> Result<OwnedFd> {
     let mut flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use devlease_vendors::supply::LIBRARY_DIR;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, UnmountFlags, move_mount, unmount};
@@ -135,6 +136,26 @@ impl Root {
         ensure!(!is_folder(&target)?, "the image has a folder there");
         mount_on(&tree, &target)?;
         self.changes.push(Change::Mounted(tree));
+        Ok(())
+    }
+
+    /// Takes away for good the mount of `source` at `path`, and its mount point if that is an empty file.
+    /// A link there is not followed, since it may lead to another mount of the same source.
+    pub(super) fn unmount(&self, path: &Path, source: &fs::Stat) -> Result<()> {
+        let (parent, name) = path.parent().zip(path.file_name()).context("it has no name")?;
+        let Some(folder) = self.find(parent)? else { return Ok(()) };
+        let is_source = |file: &OwnedFd| {
+            fs::fstat(file).is_ok_and(|it| (it.st_dev, it.st_ino) == (source.st_dev, source.st_ino))
+        };
+        let Some(mounted) = entry(&folder, name)?.filter(is_source) else { return Ok(()) };
+        detach(&mounted)?;
+        let below = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        // On a volume, other containers may have mounts on that file, and would lose them.
+        let is_own =
+            place(&folder)?.0 == place(&self.folder)?.0 || parent == Path::new(LIBRARY_DIR);
+        if is_own && FileType::from_raw_mode(below.st_mode).is_file() && below.st_size == 0 {
+            fs::unlinkat(&folder, name, AtFlags::empty())?;
+        }
         Ok(())
     }
 

@@ -37,17 +37,38 @@ pub(crate) fn mounts(supplies: &[Supply], spec: &Spec) -> Result<Vec<Mount>> {
     for supply in supplies {
         mounts.extend(supply.mounts(&variables)?);
     }
+    Ok(distinct(mounts))
+}
+
+/// The mounts that `supplies` have for a container that nobody has seen, and that a hook may not reach.
+pub(crate) fn fallback(supplies: &[Supply]) -> Vec<Mount> {
+    distinct(supplies.iter().flat_map(Supply::fallback).collect())
+}
+
+fn distinct(mut mounts: Vec<Mount>) -> Vec<Mount> {
     mounts.sort_by(|a, b| a.container.cmp(&b.container));
     mounts.dedup_by(|a, b| a.container == b.container);
-    Ok(mounts)
+    mounts
 }
 
 /// Moves the container's mounts into `grant`, for its runtime to make. The hook would refuse the same
 /// containers, but crun and Podman don't show why.
-pub fn settle(grant: &mut Grant, spec: &Spec) -> Result<()> {
+pub(crate) fn settle(grant: &mut Grant, spec: &Spec) -> Result<()> {
+    add_mounts(grant, |supplies| mounts(supplies, spec))
+}
+
+/// Gives `grant` the whole driver, for containers that are yet unknown. Under gVisor or Kata they keep it.
+pub fn settle_for_any(grant: &mut Grant) -> Result<()> {
+    add_mounts(grant, |supplies| Ok(fallback(supplies)))
+}
+
+fn add_mounts(
+    grant: &mut Grant,
+    choose: impl FnOnce(&[Supply]) -> Result<Vec<Mount>>,
+) -> Result<()> {
     let Some(file) = &grant.supply_file else { return Ok(()) };
     let supplies = read(file)?;
-    grant.mounts.extend(mounts(&supplies, spec)?);
+    grant.mounts.extend(choose(&supplies)?);
     grant.mounts.sort_by_key(|mount| mount.container.components().count());
     grant.supply_file.take_if(|_| supplies.iter().all(Supply::is_empty));
     Ok(())

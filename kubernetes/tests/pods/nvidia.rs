@@ -2,25 +2,49 @@
 
 use std::fs;
 
-use serde_json::json;
-use test_bundles::{Run, assert_mentions};
+use serde_json::{Value, json};
+use test_bundles::{Host, Run, assert_mentions};
 
 use crate::alone;
 use crate::workload::{class, container, pod_with, request};
 
-const LOOK: &str =
-    "echo $(ls /usr/local/nvidia/lib64) $(strings /etc/ld.so.cache | grep -c ^libcuda.so.1)";
+const LOOK: &str = "echo $(ls /usr/local/nvidia/lib64) $(strings /etc/ld.so.cache | grep -c ^libcuda.so.1) \
+    $(find /usr/lib /usr/lib64 -name 'libcuda*' -type f)";
+
+/// Where a container has libcuda if the hook can't enter it, as under gVisor or Kata.
+fn in_a_sandbox(host: &Host) -> String {
+    let spec = host.shell("cat $(grep -l libcuda /run/cdi/*.json | head -1)").ok();
+    let edits = &serde_json::from_str::<Value>(&spec).unwrap()["containerEdits"];
+    let script = "echo $(find /usr/lib /usr/local -name libcuda.so.1 -type f -size +0)";
+    let mut bundle = host.bundle(script);
+    for mount in edits["mounts"].as_array().unwrap() {
+        let mount = json!({
+            "source": mount["hostPath"], "destination": mount["containerPath"],
+            "type": mount["type"].as_str().unwrap_or("bind"), "options": mount["options"],
+        });
+        bundle = bundle.push("/mounts", mount);
+    }
+    let hook = edits["hooks"].as_array().unwrap().last().unwrap();
+    let line = format!(r#"sed 's/"pid":[0-9]*/"pid":'$$/ | {} {}"#, hook["path"], hook["args"][1]);
+    let hook = json!({"path": "/bin/sh", "args": ["sh", "-c", line], "env": hook["env"]});
+    host.runtime().run(&bundle.push("/hooks/createRuntime", hook)).ok()
+}
 
 #[test]
 fn each_container_gets_the_driver_by_its_own_variables() {
     let cluster = alone();
     let (host, root) = (cluster.host, cluster.host.path("machine"));
-    let card = "GPU UUID: GPU-00000000-1111-2222-3333-444444444444\nDevice Minor: 0\n";
-    host.write("machine/proc/driver/nvidia/gpus/0000:1a:00.0/information", card);
+    for minor in 0..2 {
+        let card = format!(
+            "GPU UUID: GPU-0000000{minor}-1111-2222-3333-444444444444\nDevice Minor: {minor}\n"
+        );
+        host.write(format!("machine/proc/driver/nvidia/gpus/0000:1{minor}:00.0/information"), card);
+    }
     host.write("machine/proc/driver/nvidia/version", "NVRM version: 580.95.05\n");
-    let (own, control) = (host.node("nvidia0"), host.node("nvidiactl"));
+    let nodes =
+        ["nvidia0", "nvidia1", "nvidiactl"].map(|name| host.node(name).to_string()).join(" ");
     host.shell(&format!(
-        "set -e; cd machine; mkdir -p dev usr/lib64; cp -a {own} dev/nvidia0; cp -a {control} dev/nvidiactl
+        "set -e; cd machine; mkdir -p dev usr/lib64; cp -a {nodes} dev
         for name in libcuda libnvidia-ml; do
             cc -shared -xc /dev/null -Wl,-soname,$name.so.1 -o usr/lib64/$name.so.580.95.05
         done"
@@ -28,9 +52,10 @@ fn each_container_gets_the_driver_by_its_own_variables() {
     .ok();
     cluster.configure("cuda", &format!("sysroot = {root:?}\n[pools.cuda]\nvendor = 'nvidia'\n"));
     cluster.apply(&[class("cuda", "cuda")]);
-    cluster.until("the pool is published", || cluster.devices("cuda").len() == 1);
+    cluster.until("the pool is published", || cluster.devices("cuda").len() == 2);
 
-    let mut objects = pod_with("cuda", &[json!({"requests": [request("card", "cuda")]})], LOOK);
+    let claim = json!({"requests": [request("card", "cuda")]});
+    let mut objects = pod_with("cuda", &[claim.clone(), claim], LOOK);
     let containers = &mut objects.last_mut().unwrap()["spec"]["containers"];
     for (name, variable, value) in [
         ("monitor", "NVIDIA_DRIVER_CAPABILITIES", "utility"),
@@ -41,9 +66,13 @@ fn each_container_gets_the_driver_by_its_own_variables() {
         containers.as_array_mut().unwrap().push(more);
     }
     cluster.apply(&objects);
-    assert_eq!(cluster.output("cuda"), "libcuda.so libcuda.so.1 libnvidia-ml.so.1 1");
+    assert_eq!(
+        cluster.output("cuda"),
+        "libcuda.so libcuda.so.1 libnvidia-ml.so.1 1 /usr/lib64/libcuda.so.580.95.05"
+    );
     assert_eq!(cluster.output_of("cuda", "monitor"), "libnvidia-ml.so.1 0");
     assert_mentions(&cluster.await_event("cuda", "needs driver"), &["driver=580.95.05"]);
+    assert_eq!(in_a_sandbox(host), "/usr/lib/libcuda.so.1 /usr/local/nvidia/lib64/libcuda.so.1");
     cluster.delete("cuda");
     fs::remove_file(host.path("etc/conf.d/cuda.toml")).unwrap();
     cluster.await_offer("cuda", &[]);

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use serde_json::json;
-use test_bundles::{Bundle, Run, Runtime, Way, assert_mentions, program};
+use test_bundles::{Bundle, Run, Runtime, Way};
 
 use crate::machine::Machine;
 use crate::nvidia_files::{Image, libcuda_with_note, library, library_from, multiarch};
@@ -59,15 +59,21 @@ fn precreate_gives_the_same_also_in_a_user_namespace() {
 
 #[test]
 fn an_ordinary_users_container_gets_the_same() {
+    const USERS: &str = "unshare --map-root-user --mount";
+    // RootlessKit's /run has links to what was there when it started, which the store need not be.
+    let copied_up = format!(
+        "{USERS} sh -c 'mount --rbind /run ~ && mount -t tmpfs none /run && mkdir /run/.ro1 \
+         && mount --move ~ /run/.ro1 && ln -s .ro1/devlease.sock .ro1/user /run && exec \"$@\"' sh"
+    );
     for runtime in Runtime::runc_and_crun() {
         let machine = machine(runtime);
         // The tools' cache may be closed to other users.
         let copy = machine.host.path(runtime.name);
         Command::new("cp").arg(runtime.path()).arg(&copy).ok();
-        machine.configure(&format!("runtime = {copy:?}"));
+        machine.configure(&format!("runtime = {copy:?}\nstate_dir = '/run/devlease'"));
         let (ann, _broker) = (machine.host.person("ann"), machine.host.serve());
         // Rootless engines run the wrapper in a user namespace of their own.
-        for (engine, uid) in [("", ann.uid()), ("unshare --map-root-user --mount", 0)] {
+        for (engine, uid) in [("", ann.uid()), (USERS, 0), (&copied_up, 0)] {
             let map = json!([{"containerID": 0, "hostID": uid, "size": 1}]);
             let (bundle, _) = stale(&machine, Way::Wrapper, LOOK);
             let bundle = (bundle.push("/linux/namespaces", json!({"type": "user"})))
@@ -81,23 +87,6 @@ fn an_ordinary_users_container_gets_the_same() {
             assert_eq!(ann.shell(&run).ok(), FOUND, "{engine}");
         }
     }
-}
-
-/// As under Kubernetes, where one CDI spec serves containers whose variables nobody has seen.
-#[test]
-fn the_hook_alone_mounts_and_checks_what_a_spec_could_not() {
-    let machine = machine(Runtime::default());
-    let holder = machine.host.wrapper().start(&machine.host.idle_bundle().request("gpu"));
-    let file =
-        machine.host.write("supplies.json", holder.exec("cat /run/devlease/supplies.json").ok());
-    let hook = json!({"path": program("devlease-hook"), "args": ["devlease-hook", "supply", file]});
-    let tmpfs =
-        json!({"destination": "/usr/local/nvidia/lib64", "type": "tmpfs", "source": "tmpfs"});
-    let (bundle, _) = stale(&machine, Way::Wrapper, &format!("{LOOK}; whose libnvidia-ml.so.1"));
-    let bundle = bundle.push("/hooks/createRuntime", hook).push("/mounts", tmpfs);
-    assert_eq!(machine.host.runtime().run(&bundle).ok(), format!("{FOUND}\nnone"));
-    let bundle = bundle.env("NVIDIA_REQUIRE_DRIVER", "driver>=600");
-    assert_mentions(&machine.host.runtime().run(&bundle).fails(), &["needs driver", VERSION]);
 }
 
 #[test]
@@ -151,13 +140,14 @@ fn every_entry_of_every_format_of_cache_is_kept_and_a_later_start_leaves_none_of
 fn a_cache_that_is_no_cache_stops_nothing_and_nothing_outside_the_root_is_written() {
     let machine = machine(Runtime::default());
     let outside = machine.host.write("outside/ld.so.cache", "the host's");
-    for fault in ["damaged", "fifo", "link", "volume"] {
+    for fault in ["damaged", "fifo", "link", "kernel", "volume"] {
         let (mut bundle, image) = stale(&machine, Way::Wrapper, "env -i /bin/whose libcuda.so.1");
         let cache = image.path("/etc/ld.so.cache");
         fs::remove_file(&cache).unwrap();
         match fault {
             "damaged" => fs::write(&cache, b"glibc-ld.so.cache1.1\xff\xff\xff\x7f").unwrap(),
             "fifo" => drop(Command::new("mkfifo").arg(&cache).ok()),
+            "kernel" => symlink("/sys/kernel/uevent_seqnum", &cache).unwrap(),
             "link" => symlink(&outside, &cache).unwrap(),
             _ => {
                 fs::copy("/etc/ld.so.cache", &outside).unwrap();

@@ -4,7 +4,7 @@ use test_bundles::{Outcome, Runtime, Way, assert_mentions};
 
 use crate::machine::{Machine, corpus_text};
 use crate::nvidia_files::multiarch;
-use crate::nvidia_machine::VERSION;
+use crate::nvidia_machine::{VERSION, uuid};
 
 /// What the image of CUDA 13.2 requires: that version, or a data centre card on one of four drivers.
 fn cuda_13_2() -> String {
@@ -82,6 +82,24 @@ fn an_image_that_no_card_would_do_for_does_not_wait_for_one() {
     let refusal =
         run(&machine, "gpu,wait=1h", &[("NVIDIA_REQUIRE_CUDA", "cuda>=14")], "true").fails();
     assert_mentions(&refusal, &["needs cuda>=14"]);
+}
+
+#[test]
+fn in_a_mixed_pool_an_image_gets_a_card_that_it_can_use() {
+    const NEWER: [(&str, &str); 1] = [("NVIDIA_REQUIRE_ARCH", "arch>=9.0")];
+    let machine = Machine::new().with_cards(&[0, 1]);
+    machine.describe_cards("13.0", "NVIDIA", "8.0");
+    machine.change("/smi/query", &uuid(1), "A100", "H100");
+    machine.change("/smi/query", &uuid(1), ", 8.0", ", 9.0");
+    let asking = |request| run(&machine, request, &NEWER, "echo $DEVLEASE_DEVICES");
+    for request in ["gpu", "gpu=1,id=0,id=1", "gpu=all"] {
+        assert_eq!(asking(request).ok(), format!("gpu:{}", uuid(1)), "{request}");
+    }
+    assert_eq!(asking("gpu,id=0,optional").ok(), "");
+    assert_mentions(&asking("gpu,id=0").fails(), &["needs arch>=9.0", "arch=8.0"]);
+    assert_mentions(&asking("gpu=2").fails(), &["does not meet the image's requirements"]);
+    let _holder = machine.host.wrapper().start(&machine.host.idle_bundle().request("gpu,id=1"));
+    assert_mentions(&asking("gpu").fails(), &["held by", "does not meet"]);
 }
 
 #[test]

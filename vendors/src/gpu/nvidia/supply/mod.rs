@@ -11,18 +11,19 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use allocator_lib::{Edits, Inventory, Mount, MountEdit};
+use allocator_lib::{Device, DeviceId, Edits, Inventory, Mount, MountEdit};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use self::compat::Compat;
+pub use self::requirements::has_requirements;
 use super::capabilities::{self, Capabilities};
 use super::driver::{Driver, DriverFile};
 use super::properties::Properties;
 
 /// CUDA images have this folder in `LD_LIBRARY_PATH`. It has each library under the names that it is
 /// loaded by.
-const LIBRARY_DIR: &str = "/usr/local/nvidia/lib64";
+pub const LIBRARY_DIR: &str = "/usr/local/nvidia/lib64";
 const LIBRARY_DIR_32: &str = "/usr/local/nvidia/lib32";
 
 /// Where compilers look for `-lcuda`, and the only place where musl's loader looks unaided.
@@ -65,14 +66,20 @@ pub struct Additions {
     pub libraries: BTreeMap<PathBuf, bool>,
 }
 
-/// Refuses a container whose requirements no card of an `nvidia` pool meets.
-pub fn check_pool(inventory: &Inventory, variables: &Variables<'_>) -> Result<()> {
-    let Ok(cards) = BTreeMap::<String, Properties>::deserialize(&inventory.facts["properties"])
-    else {
-        return Ok(());
+/// Whether each card meets a container's requirements, if its properties are known.
+pub fn judge_cards(
+    inventory: &Inventory,
+    variables: &Variables<'_>,
+) -> BTreeMap<DeviceId, Result<()>> {
+    let facts = &inventory.facts;
+    let judge = |device: &Device| {
+        // Jetson and WSL have one device, and keep their supply ready.
+        let of_card = || facts["properties"].get(device.bus_id.as_ref()?);
+        let card = Properties::deserialize(facts.pointer("/supply/cards/0").or_else(of_card)?);
+        let verdict = requirements::check(variables, &card.ok()?);
+        Some((device.parent_id().unwrap_or(&device.id).clone(), verdict))
     };
-    let verdicts = cards.values().map(|card| requirements::check(variables, card));
-    verdicts.reduce(|one, other| one.or(other)).unwrap_or(Ok(()))
+    inventory.devices.iter().filter_map(judge).collect()
 }
 
 impl Supply {
@@ -106,16 +113,28 @@ impl Supply {
     /// The mounts for a container with these variables, or why it must not start.
     pub fn mounts(&self, variables: &Variables<'_>) -> Result<Vec<Mount>> {
         self.cards.iter().try_for_each(|card| requirements::check(variables, card))?;
+        Ok(self.mounts_for(self.capabilities_of(variables)?, &[]))
+    }
+
+    /// Mounts that serve any container with no hook and no variable, if less well.
+    pub fn fallback(&self) -> Vec<Mount> {
+        self.mounts_for(Capabilities::ANY.with(self.capabilities), &SYSTEM_DIRS)
+    }
+
+    /// The 64-bit libraries are also in each of `more_dirs`.
+    fn mounts_for(&self, capabilities: Capabilities, more_dirs: &[&str]) -> Vec<Mount> {
         let mut mounts = BTreeMap::new();
-        for file in self.files(self.capabilities_of(variables)?) {
-            for inside in file.inside.iter().cloned().chain(loaded_as(file)) {
+        for file in self.files(capabilities) {
+            let dirs = more_dirs.iter().filter(|_| !file.is_32_bit).map(Path::new);
+            let more = dirs.flat_map(|dir| file.names.iter().map(|name| dir.join(name)));
+            for inside in file.inside.iter().cloned().chain(loaded_as(file)).chain(more) {
                 let mut mount = Mount::bind(&file.host, &inside);
                 mount.read_only = !file.is_writable;
                 mount.options = ["nosuid", "nodev"].map(Into::into).into();
                 mounts.entry(inside).or_insert(mount);
             }
         }
-        Ok(mounts.into_values().collect())
+        mounts.into_values().collect()
     }
 
     /// What else that container needs.

@@ -27,6 +27,11 @@ const OPERATORS: [(&str, &[Ordering]); 6] = [
     (">", &[Greater]),
 ];
 
+/// Whether a container may require anything.
+pub fn has_requirements(variables: &Variables<'_>) -> bool {
+    variables.keys().any(|name| name.starts_with(PREFIX) || *name == LEGACY)
+}
+
 /// Refuses a container that needs what `card` doesn't have. What isn't known of it passes.
 pub(super) fn check(variables: &Variables<'_>, card: &Properties) -> Result<()> {
     let is_on = |text: &&str| matches!(&*text.trim().to_ascii_lowercase(), "1" | "t" | "true");
