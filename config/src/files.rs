@@ -64,7 +64,9 @@ pub(crate) fn read_any(named: Option<&Path>) -> Vec<Document> {
 
 fn read_drop_in(path: &Path, main: &Path, owner: Option<u32>) -> Result<Document, ConfigError> {
     let document = Document::read(path).map_err(|error| unreadable(path, error))?;
-    if owner.is_some_and(|owner| ![0, owner].contains(&document.owner)) {
+    // An empty one says nothing, and some runtimes give /dev/null to a container's user.
+    let is_foreign = owner.is_some_and(|owner| ![0, owner].contains(&document.owner));
+    if is_foreign && !document.text.is_empty() {
         let problem = format!("it must belong to root or to the owner of {}", main.display());
         return Err(ConfigError::new(problem).at(path.display()));
     }

@@ -31,7 +31,6 @@ pub struct Host {
     dir: PathBuf,
     pub(crate) runtime: Runtime,
     serial: AtomicU32,
-    null: File,
     syslog: Syslog,
     sandbox: Sandbox,
 }
@@ -60,7 +59,6 @@ impl Host {
             sandbox: Sandbox::new(&dir, &Path::new("/dev").join(&name), runtime.cgroups),
             syslog: Syslog::listen(&dir.join("syslog")),
             serial: AtomicU32::new(0),
-            null: private_null(&name),
             name,
             dir,
             runtime,
@@ -217,7 +215,7 @@ impl Host {
             // Where crun makes a file as it starts, which stays if it is killed just then.
             .env("_LIBCONTAINER_STATEDIR", &self.dir)
             .env_remove("XDG_RUNTIME_DIR")
-            .stdin(self.null.try_clone().expect("a free descriptor"));
+            .stdin(File::open(self.inside("/dev/null")).expect("the host's /dev/null"));
         command
     }
 
@@ -318,15 +316,4 @@ fn sorted(items: impl Iterator<Item = String>) -> Vec<String> {
     let mut items: Vec<_> = items.collect();
     items.sort();
     items
-}
-
-/// A node like /dev/null, for standard input. crun 1.8 gives that to the container's root, and would
-/// so change the owner of the machine's own.
-fn private_null(name: &str) -> File {
-    let path = format!("/dev/{name}.null");
-    mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), makedev(1, 3)).expect("mknod");
-    fs::set_permissions(&path, Permissions::from_mode(0o666)).expect("chmod");
-    let null = File::open(&path).expect("open the node");
-    fs::remove_file(&path).expect("remove the node");
-    null
 }

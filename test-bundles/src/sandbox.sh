@@ -20,6 +20,10 @@ furnish() {
     set -e
     mount -t tmpfs -o mode=755 run /run
     mount -t tmpfs shm /dev/shm
+    # crun 1.8 gives its standard input to the container's root, which would change the machine's own.
+    mkdir /run/layers
+    mknod -m 666 /run/layers/null c 1 3
+    mount --bind /run/layers/null /dev/null
     for folder in /etc /opt /var/lib; do
         layer=/run/layers$folder
         mkdir -p "$layer"/{upper,work}

@@ -33,6 +33,7 @@ fn the_main_job_runs_from_each_package() {
 }
 
 #[test]
+#[ignore = "it builds the programs again: run make test-package DIST=dist"]
 fn cargo_install_gives_the_three_programs_and_the_main_job_runs() {
     let folder = prepared("DEVLEASE_CARGO_ROOT").join("bin");
     let host = Host::on(Runtime::fenced());

@@ -24,9 +24,9 @@ fn an_odd_drop_in_is_named_and_stops_no_container_that_asks_for_nothing() {
 }
 
 #[test]
-fn a_link_to_dev_null_switches_a_drop_in_off() {
+fn a_link_to_dev_null_switches_a_drop_in_off_whoever_owns_that() {
     let host = Host::new();
     host.configure(&host.static_pool("cam", 1));
-    host.shell("mkdir etc/conf.d; ln -s /dev/null etc/conf.d/a.toml").ok();
+    host.shell("mkdir etc/conf.d; ln -s /dev/null etc/conf.d/a.toml; chown 100000 /dev/null").ok();
     assert_eq!(host.device("cam", "cam0")["state"], "free");
 }
