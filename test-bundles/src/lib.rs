@@ -22,6 +22,7 @@
 //! ```
 
 mod bundle;
+mod compiler;
 mod container;
 mod engines;
 mod host;
@@ -36,6 +37,7 @@ mod tools;
 mod way;
 
 pub use bundle::{Bundle, IDLE, PROBE};
+pub use compiler::compiled;
 pub use container::{Container, Runner};
 pub use engines::{Containerd, Crio, Docker, IMAGE, Podman};
 pub use host::Host;

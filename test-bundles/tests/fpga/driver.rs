@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use test_bundles::Run;
+use test_bundles::{Run, compiled};
 
 use crate::machine::Machine;
 
@@ -22,9 +22,8 @@ LD_PRELOAD=$root/driver.so RECEIVED=$root/received WILL=$will exec "$0" "$@"
 
 /// Installs `real` as the machine's tool `absolute`.
 pub(crate) fn install(machine: &Machine, absolute: &str, real: &Path) {
-    let mut compile = Command::new("cc");
-    compile.args(["-shared", "-fPIC", "-xc", "-", "-o"]).arg(machine.path("/driver.so"));
-    compile.input(include_str!("driver.c")).ok();
+    let driver = compiled(include_str!("driver.c"), &["-shared", "-fPIC"]);
+    std::fs::write(machine.path("/driver.so"), driver).unwrap();
     machine.write("/enter", ENTER);
     let enter = format!(r#"unshare --mount bash -ec "$(cat $root/enter)" {real:?} "$@""#);
     machine.tool(absolute, &format!("export root will; exec {enter}"));

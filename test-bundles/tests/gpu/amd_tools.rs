@@ -1,13 +1,12 @@
 //! The `amd` vendor beside AMD's own rocm-smi and rocminfo, which read the same made-up sysfs.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
-use test_bundles::{Run, tool};
+use test_bundles::{Run, compiled, tool};
 
 use crate::amd_machine::TOPOLOGY;
-use crate::machine::{Machine, project_file};
+use crate::machine::Machine;
 
 /// What ROCr needs to know of an MI210, besides what devlease reads.
 const CHIP: &str = "mem_banks_count 1\ncaches_count 1\nio_links_count 1\nmax_waves_per_simd 8\n\
@@ -99,9 +98,8 @@ fn rocminfo_lists_the_same_cards_and_only_the_leased_one_under_run() {
     host.script("lsmod", "echo amdgpu");
     // The kernel's header includes this one, which is in another package, and uses nothing of it.
     host.write("include/drm/drm.h", "#include <linux/types.h>\n");
-    let mut compiler = Command::new("cc");
-    compiler.args(["-shared", "-fPIC", "-I"]).arg(host.path("include")).arg("-o").arg(&driver);
-    compiler.arg(project_file("test-bundles/tests/gpu/kfd.c")).ok();
+    let include = format!("-I{}", host.path("include").display());
+    host.write(&driver, compiled(include_str!("kfd.c"), &["-shared", "-fPIC", &include]));
     let uuids = |visible: Option<String>| {
         let mut command = machine.real(&rocminfo, &host.path("zeros"));
         let text = command

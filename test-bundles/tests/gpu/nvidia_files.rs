@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use test_bundles::{Bundle, Run};
+use test_bundles::{Bundle, Run, compiled};
 
 use crate::machine::{Machine, project_file};
 use crate::nvidia_machine::{VERSION, bus_id};
@@ -37,14 +37,6 @@ pub(crate) const CSV_DIR: &str = "/etc/nvidia-container-runtime/host-files-for-c
 
 pub(crate) fn multiarch() -> String {
     format!("/usr/lib/{ARCH}-linux-gnu")
-}
-
-/// What the C compiler makes of `source`.
-pub(crate) fn compiled(source: &str, options: &[&str]) -> Vec<u8> {
-    let folder = tempfile::tempdir().unwrap();
-    let output = folder.path().join("output");
-    Command::new("cc").args(["-xc", "-", "-o"]).arg(&output).args(options).input(source).ok();
-    fs::read(output).unwrap()
 }
 
 /// A library that knows `whose` it is, from more C `source` and compiler `options`.

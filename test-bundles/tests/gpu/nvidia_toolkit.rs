@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use test_bundles::{Bundle, Run, Runner, Runtime, from_source};
+use test_bundles::{Bundle, Run, Runner, Runtime, compiled, from_source};
 
 use crate::machine::Machine;
-use crate::nvidia_files::{CSV_DIR, Image, compiled, libcuda_with_note, library, multiarch};
+use crate::nvidia_files::{CSV_DIR, Image, libcuda_with_note, library, multiarch};
 use crate::nvidia_machine::VERSION;
 
 /// Each path with what it leads to, the names in the linker's cache, and whose libcuda is loaded.
