@@ -13,6 +13,7 @@ mod grammar;
 mod grant;
 mod id_list;
 mod ip;
+pub mod json;
 mod lease;
 mod ledger;
 mod marks;
