@@ -26,6 +26,7 @@ mod compiler;
 mod container;
 mod engines;
 mod host;
+mod namespaces;
 mod people;
 mod plugging;
 mod process;
