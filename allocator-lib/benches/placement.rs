@@ -57,8 +57,8 @@ fn choice_times() -> bool {
     time("PCI tree", Pool::tree(4096, 32), &[1, 2, 8], 50.0);
     time("PCI tree", Pool::tree(4096, 32), &[64, 2048, 4095, 4096], 500.0);
 
-    // A request of the greatest length has about 1,000 claims.
-    for (size, claims, count, target) in [(16, 2, 8, 2.0), (64, 4, 16, 10.0), (4096, 1000, 1, 2e3)]
+    // A request has at most 64 claims.
+    for (size, claims, count, target) in [(16, 2, 8, 2.0), (64, 4, 16, 10.0), (4096, 64, 1, 150.0)]
     {
         let pool = Pool::tree(size, (size / 128).max(2));
         let time = fastest(&pool, &vec![pool.need(count, Topology::Pack); claims]);

@@ -10,6 +10,9 @@ use super::request::{Claim, Count, NumaMode, Request, Topology};
 /// The longest request that is read.
 pub const MAX_REQUEST_BYTES: usize = 4096;
 
+/// The most claims that it may have. Each is weighed against the others, under the store's lock.
+const MAX_CLAIMS: usize = 64;
+
 /// The longest time of a lease. It can be added to any clock.
 pub const LONGEST_LEASE: Duration = Duration::from_secs(366 * 86400);
 
@@ -158,6 +161,12 @@ impl Parser {
                 ));
             }
         };
+        if self.request.claims.len() == MAX_CLAIMS {
+            return Err(format!(
+                "a request may have {MAX_CLAIMS} claims. One claim can take many devices, as in \
+                 {pool}=8 or {pool},id=0,id=1"
+            ));
+        }
         self.counted = value.is_some();
         self.request.claims.push(Claim::new(name, count));
         Ok(())
@@ -297,6 +306,7 @@ mod tests {
             "fpga,ip=gzip,fpga,ip=aes",
             "acme.com/npu=4,wait=1h10m,numa=bind,user=team-a",
             "numa=prefer",
+            &["gpu"; 64].join(","),
         ] {
             assert_eq!(parse(text).to_string(), text);
         }
@@ -363,6 +373,10 @@ mod tests {
             ("“gpu=2”", "letters, digits"),
             ("gpu,topology=ring", "pack and spread"),
             (&"gpu,".repeat(1025), "the limit is 4096"),
+            (
+                &"gpu,".repeat(65),
+                "may have 64 claims. One claim can take many devices, as in gpu=8",
+            ),
         ] {
             let message = text.parse::<Request>().unwrap_err().to_string();
             assert!(message.contains(expected), "{text:.20}: {message}");
