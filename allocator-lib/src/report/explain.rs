@@ -1,13 +1,14 @@
 //! Explaining: what a request would get now, and why not each other device, without leasing.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::outlook::Standing;
-use super::refusal::{Waited, describe, is_shown, refuse};
+use super::refusal::{Waited, describe, refuse, shown};
 use crate::model::{Cpuset, DeviceId, IpId, PoolName, Reprogram, Waiter};
-use crate::schedule::{ClaimView, Decision, Pick, Schedule, Snapshot, When};
+use crate::schedule::{Availability, ClaimView, Decision, Schedule, Snapshot, When};
 
 /// What would become of a request. A vendor that chooses for itself is not asked.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -77,17 +78,16 @@ pub(crate) fn explain<'a>(
         _ => (None, None),
     };
     let picks = plan.map_or(&[][..], |plan| &plan.picks);
+    let takers: Takers = picks.iter().map(|it| ((it.pool, it.device), it.claim)).collect();
     let claim = |(index, download): (usize, Option<IpId>)| {
         let claim = &schedule.claims[index];
-        let device = |position| explain_device(snapshot, schedule, picks, (index, claim), position);
+        let is_met = picks.iter().any(|pick| pick.claim == index);
+        let device = |it| explain_device(snapshot, schedule, &takers, (index, claim, is_met), it);
         ClaimExplanation {
             claim: claim.resolved.claim.to_string(),
             pool: claim.resolved.claim.pool.clone(),
             download,
-            devices: (0..claim.devices.len())
-                .filter(|at| is_shown(&schedule.pools[claim.pool], claim, *at))
-                .map(device)
-                .collect(),
+            devices: shown(&schedule.pools[claim.pool], claim).into_iter().map(device).collect(),
         }
     };
     let curable = shortage.filter(|shortage| shortage.when != When::Never);
@@ -114,22 +114,24 @@ pub(crate) fn explain<'a>(
     }
 }
 
+/// The claim that gets each device, by pool and position.
+type Takers = BTreeMap<(usize, usize), usize>;
+
 fn explain_device(
     snapshot: &Snapshot<'_>,
     schedule: &Schedule<'_>,
-    picks: &[Pick],
-    (index, claim): (usize, &ClaimView<'_>),
-    position: usize,
+    takers: &Takers,
+    (index, claim, is_met): (usize, &ClaimView<'_>, bool),
+    (position, availability): (usize, Availability<'_>),
 ) -> DeviceExplanation {
     let view = &schedule.pools[claim.pool];
-    let is_picked = |pick: &&Pick| pick.pool == claim.pool && pick.device == position;
-    let taker = picks.iter().find(is_picked).map(|pick| pick.claim);
-    let is_free = claim.devices[position].when() == When::Now;
+    let taker = takers.get(&(claim.pool, position)).copied();
+    let is_free = availability.when() == When::Now;
     let build = claim.build(position).map(|build| &build.ip);
     let is_warm = view.pool.policy.reprogram != Reprogram::Always
         && build.zip(view.loaded(position)).is_some_and(|(ip, loaded)| loaded.is_build(ip));
     let ip = build.and_then(|ip| ip.id.clone());
-    let mut words = describe(snapshot, view, claim, position);
+    let mut words = describe(snapshot, view, claim, (position, availability));
     if let Some(ip) = ip.as_ref().filter(|_| is_warm && is_free) {
         words += &format!(", and holds {ip} already");
     }
@@ -140,7 +142,7 @@ fn explain_device(
         reason: match taker {
             _ if !is_free => words,
             Some(other) if other != index => "goes to another claim of this request".into(),
-            None if picks.iter().any(|pick| pick.claim == index) => {
+            None if is_met => {
                 format!("{words}, but no better")
             }
             _ => words,

@@ -1,5 +1,6 @@
 //! Puts a request's outlook into words: its place in the queue, when it starts, and after whom.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -97,12 +98,8 @@ fn cause(outlook: &Outlook<'_>) -> String {
 
 /// The first few that differ, and how many more there are.
 pub(super) fn few(all: impl Iterator<Item = String>) -> String {
-    let mut distinct: Vec<String> = Vec::new();
-    for words in all {
-        if !distinct.contains(&words) {
-            distinct.push(words);
-        }
-    }
+    let mut seen = HashSet::new();
+    let mut distinct: Vec<_> = all.filter(|words| seen.insert(words.clone())).collect();
     let more = distinct.len().saturating_sub(MOST_NAMES);
     distinct.truncate(MOST_NAMES);
     let more = (more > 0).then(|| format!(" (and {more} more)"));

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::outlook::{self, Standing, remaining, roughly};
 use crate::host::clock::age;
-use crate::model::{Lease, Waiter, list, printable};
+use crate::model::{Waiter, list, printable};
 use crate::schedule::{
     Availability, ClaimView, Mismatch, PoolView, Reason, Schedule, Shortage, Snapshot, Tenure,
     When, is_for_plugging_in, length, may_name, slots,
@@ -81,8 +81,9 @@ pub(crate) fn refuse<'a>(
                 }
             };
             let awaited = (awaited > 0).then(|| format!(" and already waits for {awaited}"));
-            let lines =
-                theirs.take(MOST_LINES).map(|it| format!("\n  held by {}", holder(snapshot, it)));
+            let lines = theirs
+                .take(MOST_LINES)
+                .map(|it| format!("\n  held by {}", holder(snapshot, &Tenure::of(snapshot, it))));
             format!(
                 "{}: {who}{}, and the limit is {cap} (max_per_user){}",
                 cannot(claim, count),
@@ -140,9 +141,9 @@ fn before_booking(
 ) -> Option<String> {
     let Reason::Devices { claim, .. } = shortage.reason else { return None };
     let (claim, view) = (&schedule.claims[claim], &schedule.pools[schedule.claims[claim].pool]);
-    let free_until = claim.devices.iter().zip(&view.devices).filter_map(|it| match it {
-        (Availability::Booked(slot), device) if device.holders.is_empty() => Some(slot.from),
-        (other, _) => (other.when() == When::Now).then_some(Duration::MAX),
+    let free_until = claim.each(view).into_iter().enumerate().filter_map(|(at, it)| match it {
+        Availability::Booked(slot) if view.holders(at).is_empty() => Some(slot.from),
+        other => (other.when() == When::Now).then_some(Duration::MAX),
     });
     let mut free_until: Vec<_> = free_until.collect();
     free_until.sort_unstable();
@@ -197,15 +198,15 @@ fn too_few(
     if !options.is_empty() {
         text += &format!(" with {}", list(options.iter().map(String::as_str)));
     }
-    let free = claim.within(When::Now).count();
-    let total = (0..claim.devices.len()).filter(|at| is_shown(view, claim, *at)).count();
-    let suited = claim.devices.iter().filter(|it| !matches!(it, Availability::Mismatch(_))).count();
+    let (free, suited, shown) =
+        (claim.within(When::Now).len(), claim.suited.len(), shown(view, claim));
+    let total = shown.len();
     let is = if free == 1 { "is" } else { "are" };
     let _ = match total {
-        _ if claim.devices.is_empty() => write!(text, ": it has none"),
+        _ if view.size() == 0 => write!(text, ": it has none"),
         _ if suited == 0 => write!(text, ": no device matches"),
         _ if free >= count
-            && claim.within(When::Now).any(|at| view.pool.devices()[at].is_on_demand()) =>
+            && claim.within(When::Now).iter().any(|at| view.pool.devices()[at].is_on_demand()) =>
         {
             write!(text, ": they don't all fit on the cards together")
         }
@@ -214,11 +215,9 @@ fn too_few(
         _ => write!(text, ": {free} of {total} {is} free"),
     };
     let mut groups: Vec<(String, Vec<&str>)> = Vec::new();
-    for (position, device) in view.pool.devices().iter().enumerate() {
-        if claim.devices[position].when() == When::Now || !is_shown(view, claim, position) {
-            continue;
-        }
-        let why = describe(snapshot, view, claim, position);
+    for (position, availability) in shown.into_iter().filter(|(_, it)| it.when() != When::Now) {
+        let device = &view.pool.devices()[position];
+        let why = describe(snapshot, view, claim, (position, availability));
         match groups.iter_mut().take(MOST_LINES).find(|(other, _)| *other == why) {
             Some((_, ids)) => ids.push(device.id.label(&device.aliases)),
             None => groups.push((why, vec![device.id.label(&device.aliases)])),
@@ -244,10 +243,14 @@ fn too_few(
     text
 }
 
-/// A card can make dozens of devices, and only those that suit the claim are worth a word.
-pub(super) fn is_shown(view: &PoolView<'_>, claim: &ClaimView<'_>, position: usize) -> bool {
-    !view.pool.devices()[position].is_on_demand()
-        || !matches!(claim.devices[position], Availability::Mismatch(_))
+/// Where each device that is worth a word stands. A card can make dozens, and of those it is only the
+/// ones that suit the claim.
+pub(super) fn shown<'a>(
+    view: &PoolView<'_>,
+    claim: &ClaimView<'a>,
+) -> Vec<(usize, Availability<'a>)> {
+    let is_shown = |at: usize| !view.pool.devices()[at].is_on_demand() || claim.suited.contains(at);
+    claim.each(view).into_iter().enumerate().filter(|(at, _)| is_shown(*at)).collect()
 }
 
 /// What stands between a claim and the device at `position`, as words that follow its id.
@@ -255,7 +258,7 @@ pub(super) fn describe(
     snapshot: &Snapshot<'_>,
     view: &PoolView<'_>,
     claim: &ClaimView<'_>,
-    position: usize,
+    (position, availability): (usize, Availability<'_>),
 ) -> String {
     let device = &view.pool.devices()[position];
     let portion = claim.resolved.claim.portion();
@@ -265,14 +268,14 @@ pub(super) fn describe(
         ""
     };
     let memory_left = || {
-        let live = view.devices[position].holders.iter().filter(|it| !snapshot.is_over(it.0));
+        let live = view.holders(position).iter().filter(|it| !snapshot.is_over(it.0));
         let is_by_memory = claim.resolved.claim.shared
             && live.clone().all(|(_, it)| it.shared)
             && (portion.is_some() || live.clone().any(|(_, it)| it.memory.is_some()));
         let left = ByteSize(view.memory_left(position, live.map(|it| it.1)));
         if is_by_memory { format!(", with {} left", left.display().si()) } else { String::new() }
     };
-    match claim.devices[position] {
+    match availability {
         Availability::Free if device.is_on_demand() => "can be made".into(),
         Availability::Free => format!("free{unenforced}"),
         Availability::Slot(sharers) => {
@@ -282,9 +285,8 @@ pub(super) fn describe(
         Availability::Joining => "being made ready for its sharers".into(),
         Availability::Spared => "free, and left whole since a shared one is nearly ready".into(),
         Availability::Held => {
-            let leases = view.devices[position].holders.iter().map(|(lease, _)| *lease);
-            let mut holders: Vec<_> =
-                leases.filter(|it| !snapshot.is_over(it)).map(|it| holder(snapshot, it)).collect();
+            let live = view.tenures(snapshot, position).filter(|it| !snapshot.is_over(it.lease));
+            let mut holders: Vec<_> = live.map(|it| holder(snapshot, &it)).collect();
             let what = if device.is_on_demand() { "its slices are held" } else { "held" };
             holders.dedup();
             format!("{what} by {}{}", list(holders.iter().map(String::as_str)), memory_left())
@@ -340,8 +342,9 @@ fn devices(count: usize) -> String {
     format!("{count} device{}", if count == 1 { "" } else { "s" })
 }
 
-fn holder(snapshot: &Snapshot<'_>, lease: &Lease) -> String {
+fn holder(snapshot: &Snapshot<'_>, tenure: &Tenure<'_>) -> String {
+    let lease = tenure.lease;
     let user = lease.user.as_deref().map(|user| format!(" (user {})", printable(user)));
-    let rest = remaining(snapshot, &Tenure::of(snapshot, lease));
+    let rest = remaining(snapshot, tenure);
     format!("{}{} for {}{rest}", lease.owner, user.unwrap_or_default(), age(lease.since))
 }

@@ -212,7 +212,7 @@ pub(crate) fn status<'a>(
     let state = snapshot.state;
     let mut devices = Vec::new();
     for view in &schedule.pools {
-        devices.extend((0..view.devices.len()).map(|position| found(snapshot, view, position)));
+        devices.extend((0..view.size()).map(|position| found(snapshot, view, position)));
     }
     for (name, holders) in missing(state, schedule, &pools) {
         let mut device = Device::new(name.id.clone());
@@ -225,7 +225,12 @@ pub(crate) fn status<'a>(
     }
     let holds_something = |lease: &&Lease| !lease.devices.is_empty() || lease.numa.is_some();
     let leases = state.ledger.leases.iter().filter(|it| !it.is_releasing()).filter(holds_something);
-    let leases = leases.map(|lease| lease_status(snapshot, lease)).collect();
+    let mut joiners = BTreeMap::<_, Vec<_>>::new();
+    for lease in &state.ledger.leases {
+        lease.joins.iter().for_each(|id| joiners.entry(id).or_default().push(lease));
+    }
+    let inside = |lease: &Lease| joiners.get(&lease.id).map(Vec::as_slice).unwrap_or_default();
+    let leases = leases.map(|lease| lease_status(snapshot, lease, inside(lease))).collect();
     let outlooks = Forecast::new(snapshot, schedule).outlooks;
     let queue = schedule.decisions.iter().zip(outlooks).filter(|((it, _), _)| !it.cancelled);
     let waiting = queue.map(|((it, _), outlook)| expecting(snapshot, it, &outlook)).collect();
@@ -234,16 +239,16 @@ pub(crate) fn status<'a>(
 }
 
 fn found(snapshot: &Snapshot<'_>, view: &PoolView<'_>, position: usize) -> DeviceStatus {
-    let (pool, known) = (view.pool, &view.devices[position]);
+    let (pool, known, all) = (view.pool, &view.devices[position], view.holders(position));
     let mut device = pool.devices()[position].clone();
     pool.fault(position).into_iter().for_each(|fault| device.set_unhealthy(fault));
     // Those of the devices that it overlaps are in its way, and don't hold it.
-    let own = known.holders.iter().filter(|(_, it)| !device.is_on_demand() || it.id == device.id);
+    let own = all.iter().filter(|(_, it)| !device.is_on_demand() || it.id == device.id);
     let holders: Vec<_> = own.map(|(lease, it)| (*lease, it.shared)).collect();
     let mut status = device_status(&pool.name, device, &holders, known.mark, view.loaded(position));
-    status.room = (status.on_demand && known.holders.is_empty()).then(Vec::new);
+    status.room = (status.on_demand && all.is_empty()).then(Vec::new);
     if status.state == DeviceState::Shared && status.memory.is_some() {
-        status.memory_left = Some(view.memory_left(position, known.holders.iter().map(|it| it.1)));
+        status.memory_left = Some(view.memory_left(position, all.iter().map(|it| it.1)));
     }
     status.vendor = Some(pool.vendor.clone());
     status.unleased_pids = pool.unleased_pids(position).to_vec();
@@ -258,9 +263,7 @@ fn found(snapshot: &Snapshot<'_>, view: &PoolView<'_>, position: usize) -> Devic
         status.kept_for = heir.clone().or(next);
         status.state = match () {
             () if view.closed_by.is_some() => DeviceState::Releasing,
-            () if pool.policy.skip_open && !status.unleased_pids.is_empty() => {
-                DeviceState::Occupied
-            }
+            () if view.is_occupied(position) => DeviceState::Occupied,
             () if heir.is_some() => DeviceState::Kept,
             () => DeviceState::Free,
         };
@@ -276,11 +279,13 @@ fn missing<'a>(
 ) -> BTreeMap<DeviceRef, Vec<(&'a Lease, bool)>> {
     let mut found = BTreeSet::new();
     for view in &schedule.pools {
-        for (device, known) in view.pool.devices().iter().zip(&view.devices) {
+        for (at, device) in view.pool.devices().iter().enumerate() {
             let own = [&device.id].into_iter().chain(device.parent_id());
             found.extend(own.map(|id| (&view.pool.name, id)));
             // A device that has another name now is not missing under its old one.
-            found.extend(known.mark.and_then(|mark| Some((&mark.pool, mark.id.as_ref()?))));
+            found.extend(
+                view.devices[at].mark.and_then(|mark| Some((&mark.pool, mark.id.as_ref()?))),
+            );
         }
     }
     let mut missing = BTreeMap::<_, Vec<_>>::new();
@@ -353,7 +358,7 @@ fn called(owner: &Owner) -> String {
     owner.name.as_ref().unwrap_or(&owner.id).clone()
 }
 
-fn lease_status(snapshot: &Snapshot<'_>, lease: &Lease) -> LeaseStatus {
+fn lease_status(snapshot: &Snapshot<'_>, lease: &Lease, joiners: &[&Lease]) -> LeaseStatus {
     let (state, tenure) = (snapshot.state, Tenure::of(snapshot, lease));
     let ending = lease.ending.as_ref().and_then(|it| Some((it, state.ledger.waiter(&it.heir)?)));
     LeaseStatus {
@@ -374,15 +379,13 @@ fn lease_status(snapshot: &Snapshot<'_>, lease: &Lease) -> LeaseStatus {
         observed_seconds: 0.0,
         used_seconds: 0.0,
         idle_seconds: 0.0,
-        joined: (state.ledger.with_joiners(&lease.id).filter(|it| it.id != lease.id))
-            .map(|it| called(&it.owner))
-            .collect(),
+        joined: joiners.iter().map(|it| called(&it.owner)).collect(),
         pid: lease.owner.life.process().map(|process| process.pid()),
         request: lease.request.clone(),
         devices: lease.device_refs(),
         ips: lease.ips(),
         memory_enforced: lease.devices.iter().any(|it| it.memory.is_some()).then(|| {
-            let mut workloads = state.ledger.with_joiners(&lease.id);
+            let mut workloads = joiners.iter().chain([&lease]);
             workloads.all(|it| it.owner.kind == OwnerKind::Hold || it.access.is_limited())
         }),
         cpuset: lease.numa.as_ref().map(|binding| binding.cpuset.clone()),

@@ -1,14 +1,10 @@
-//! Where each device stands towards a claim: free for it, or what is in the way.
+//! Where one device stands towards a claim: free for it, or what is in the way.
 
-use super::matching::{Mismatch, suits};
-use super::pool_view::{DeviceView, Kept, PoolView, Sharers, Slot};
+use super::matching::Mismatch;
+use super::pool_view::{Holding, Kept, PoolView, Sharers, Slot};
 use super::prospect::Prospect;
-use super::slices::apart;
 use super::snapshot::Snapshot;
-use crate::model::{
-    Build, Count, Lease, LeaseState, LeasedDevice, Mark, MarkKind, Owner, ResolvedClaim, Stage,
-    Waiter,
-};
+use crate::model::{LeaseState, Mark, MarkKind, Owner, Stage, Waiter};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Availability<'a> {
@@ -67,99 +63,35 @@ impl Availability<'_> {
     }
 }
 
-/// One claim, and the devices of its pool.
-pub(crate) struct ClaimView<'a> {
-    pub(crate) resolved: &'a ResolvedClaim,
-    /// The position of its pool in the snapshot.
-    pub(crate) pool: usize,
-    /// How many devices it takes.
-    pub(crate) count: usize,
-    pub(crate) devices: Vec<Availability<'a>>,
-    /// For each device, the position of the build to load there.
-    pub(crate) builds: Vec<Option<usize>>,
-}
-
-impl<'a> ClaimView<'a> {
-    /// There is none if the snapshot lacks its pool.
-    pub(super) fn new(
-        snapshot: &Snapshot<'a>,
-        pools: &[PoolView<'a>],
-        waiter: &'a Waiter,
-        prospect: &Prospect<'a>,
-        resolved: &'a ResolvedClaim,
-    ) -> Option<Self> {
-        let pool = pools.iter().position(|view| view.pool.name == resolved.claim.pool)?;
-        let (view, mut devices, mut builds) = (&pools[pool], Vec::new(), Vec::new());
-        let is_lenient = view.pool.policy.is_lenient_to(&waiter.owner);
-        for (position, suit) in suits(resolved, view.pool, is_lenient).into_iter().enumerate() {
-            let has_failed = resolved.failed.contains(&view.pool.devices()[position].id);
-            // In a lenient pool, a card that didn't take the IP is the last resort, unprogrammed.
-            let build = suit.ok().flatten().filter(|_| !has_failed);
-            let sha256 = build.and_then(|it| resolved.builds[it].ip.sha256.as_deref());
-            let (shared, memory) = (resolved.claim.shared, resolved.claim.portion());
-            let asked = Asked { snapshot, view, waiter, prospect, shared, memory, sha256 };
-            builds.push(build);
-            devices.push(match (suit, view.devices[position].mark) {
-                (Err(mismatch), _) => Availability::Mismatch(mismatch),
-                (_, Some(mark)) if view.devices[position].holders.iter().any(is_stuck) => {
-                    Availability::Stuck(mark)
-                }
-                (_, Some(mark)) => Availability::Marked(mark),
-                _ if has_failed && !is_lenient => Availability::Failed,
-                _ => asked.availability(position),
-            });
-        }
-        let count = match resolved.claim.count {
-            Count::Exactly(count) => count,
-            Count::All => {
-                let in_service = (0..devices.len()).filter(|at| devices[*at].is_in_service());
-                apart(view.pool.devices(), in_service).len().max(1)
-            }
-        };
-        if snapshot.now < waiter.began.saturating_add(waiter.settle) {
-            spare_whole_devices(&mut devices, count);
-        }
-        Some(Self { resolved, pool, count, devices, builds })
-    }
-
-    /// The devices that it could have by `when`.
-    pub(crate) fn within(&self, when: When) -> impl Iterator<Item = usize> {
-        let all = self.devices.iter().enumerate();
-        all.filter(move |(_, it)| it.when() <= when).map(|(position, _)| position)
-    }
-
-    pub(crate) fn build(&self, device: usize) -> Option<&'a Build> {
-        Some(&self.resolved.builds[self.builds[device]?])
-    }
-}
-
-fn is_stuck((lease, _): &(&Lease, &LeasedDevice)) -> bool {
+fn is_stuck((lease, _): &Holding<'_>) -> bool {
     lease.ending.as_ref().is_some_and(|ending| ending.stage == Stage::Stuck)
 }
 
-/// Replicas start together, and would take a card each while the first one's is being loaded.
-fn spare_whole_devices(devices: &mut [Availability<'_>], count: usize) {
-    let number = |test: fn(&&Availability<'_>) -> bool| devices.iter().filter(test).count();
-    let joining = number(|it| matches!(it, Availability::Joining));
-    if joining > 0 && joining + number(|it| matches!(it, Availability::Slot(_))) >= count {
-        let whole = devices.iter_mut().filter(|it| matches!(it, Availability::Free));
-        whole.for_each(|it| *it = Availability::Spared);
-    }
-}
-
-/// What is asked of a device that suits a claim.
-struct Asked<'s, 'a> {
-    snapshot: &'s Snapshot<'a>,
-    view: &'s PoolView<'a>,
-    waiter: &'a Waiter,
-    prospect: &'s Prospect<'a>,
-    shared: bool,
-    memory: Option<u64>,
-    sha256: Option<&'a str>,
+/// What is asked of a device that suits a claim. The [`Groups`](super::groups::Groups) are those
+/// for which the answer is known without asking, so a new rule here may need a word there.
+pub(super) struct Asked<'s, 'a> {
+    pub(super) snapshot: &'s Snapshot<'a>,
+    pub(super) view: &'s PoolView<'a>,
+    pub(super) waiter: &'a Waiter,
+    pub(super) prospect: &'s Prospect<'a>,
+    pub(super) shared: bool,
+    pub(super) memory: Option<u64>,
+    pub(super) sha256: Option<&'a str>,
 }
 
 impl<'a> Asked<'_, 'a> {
-    fn availability(&self, position: usize) -> Availability<'a> {
+    pub(super) fn availability(&self, position: usize, has_failed: bool) -> Availability<'a> {
+        match self.view.devices[position].mark {
+            Some(mark) if self.view.holders(position).iter().any(is_stuck) => {
+                Availability::Stuck(mark)
+            }
+            Some(mark) => Availability::Marked(mark),
+            None if has_failed => Availability::Failed,
+            None => self.unmarked(position),
+        }
+    }
+
+    fn unmarked(&self, position: usize) -> Availability<'a> {
         let (pool, device) = (self.view.pool, &self.view.devices[position]);
         let by_holders = self.by_holders(position);
         if let Some(slot) = self.prospect.clash(device) {
@@ -176,15 +108,14 @@ impl<'a> Asked<'_, 'a> {
                 _ => Availability::Held,
             };
         }
-        let users = pool.unleased_pids(position);
         let awaited = || device.former.iter().filter(|it| it.0.is_awaited(self.snapshot.now));
         // A sharer that comes back needs only a slot.
         let in_the_way = awaited().find(|(_, shared)| !(*shared && self.shared));
         let in_the_way = in_the_way.filter(|_| !self.prospect.has_booked(device));
         match by_holders {
             Availability::Held => by_holders,
-            Availability::Free if pool.policy.skip_open && !users.is_empty() => {
-                Availability::InUse(users)
+            Availability::Free if self.view.is_occupied(position) => {
+                Availability::InUse(pool.unleased_pids(position))
             }
             _ if device.heir.is_some() => match device.heir {
                 Some(heir) if heir.id != self.waiter.id => Availability::Kept(heir),
@@ -202,9 +133,8 @@ impl<'a> Asked<'_, 'a> {
     }
 
     fn by_holders(&self, position: usize) -> Availability<'a> {
-        let device = &self.view.devices[position];
-        let live = || self.live(device);
-        let is_alike = |(lease, leased): &(&Lease, &LeasedDevice)| {
+        let (holders, live) = (self.view.holders(position), || self.live(position));
+        let is_alike = |(lease, leased): &Holding<'_>| {
             leased.shared
                 && leased.sha256.as_deref() == self.sha256
                 && lease.state() != LeaseState::Ending
@@ -212,7 +142,7 @@ impl<'a> Asked<'_, 'a> {
         let has_room = self.has_room(position, Sharers::default());
         match live().count() {
             1.. if !has_room || !live().all(is_alike) => Availability::Held,
-            count if count < device.holders.len() || self.view.closed_by.is_some() => {
+            count if count < holders.len() || self.view.closed_by.is_some() => {
                 Availability::Settling
             }
             0 => Availability::Free,
@@ -239,17 +169,14 @@ impl<'a> Asked<'_, 'a> {
 
     /// Whether it is a sharer for which the holders, and those `ahead`, leave a slot and its memory.
     fn has_room(&self, position: usize, ahead: Sharers<'_>) -> bool {
-        let (view, live) = (self.view, || self.live(&self.view.devices[position]));
+        let (view, live) = (self.view, || self.live(position));
         self.shared
             && live().count() + ahead.count < view.pool.policy.max_shared
             && view.portion(position, self.memory).saturating_add(ahead.memory)
                 <= view.memory_left(position, live().map(|(_, leased)| *leased))
     }
 
-    fn live<'d>(
-        &'d self,
-        device: &'d DeviceView<'a>,
-    ) -> impl Iterator<Item = &'d (&'a Lease, &'a LeasedDevice)> {
-        device.holders.iter().filter(|(lease, _)| !self.snapshot.is_over(lease))
+    fn live(&self, position: usize) -> impl Iterator<Item = &Holding<'a>> {
+        self.view.holders(position).iter().filter(|(lease, _)| !self.snapshot.is_over(lease))
     }
 }

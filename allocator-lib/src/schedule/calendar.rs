@@ -4,9 +4,9 @@
 //! others miss least, and it moves off a device that is cordoned or held for too long.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use super::matching::suited;
 use super::pool_view::{PoolView, Slot};
 use super::slices::apart;
 use super::snapshot::Snapshot;
@@ -118,16 +118,19 @@ pub(super) fn wants<'a>(
     slot: Slot<'a>,
 ) -> Vec<Want<'a>> {
     let is_here = |claim: &&Claim| claim.pool == view.pool.name;
-    let mut missed = vec![0; view.devices.len()];
+    if !slot.booking.claims.iter().any(|claim| is_here(&claim)) {
+        return Vec::new();
+    }
+    let mut missed = vec![0; view.size()];
     for waiter in snapshot.everyone() {
         let claims = waiter.claims.iter().map(|it| &it.claim).filter(is_here);
         for claim in claims.filter(|it| it.is_choosy()) {
             let weight = if slot.is_due_to(waiter, snapshot.now) { -1000 } else { 1 };
-            suited(claim, view.pool).for_each(|device| missed[device] += weight);
+            view.suited(claim).into_iter().for_each(|device| missed[device] += weight);
         }
     }
     let want = |claim: &Claim| {
-        let devices: Vec<_> = suited(claim, view.pool).map(|at| (at, missed[at])).collect();
+        let devices: Vec<_> = view.suited(claim).into_iter().map(|at| (at, missed[at])).collect();
         let count = match claim.count {
             Count::Exactly(count) => count,
             Count::All => {
@@ -166,7 +169,7 @@ impl<'a> Calendar<'a> {
     /// off badly is tried again ahead of the others.
     pub(super) fn new(snapshot: &Snapshot<'_>, view: &PoolView<'_>, wants: &[Want<'a>]) -> Self {
         let times = |at| [Tenure::granted, Tenure::promised].map(|it| free(snapshot, view, at, it));
-        let free: Vec<_> = (0..view.devices.len()).map(times).collect();
+        let free: Vec<_> = (0..view.size()).map(times).collect();
         let mut order: Vec<usize> = (0..wants.len()).collect();
         order.sort_by_key(|want| wants[*want].slot.from);
         let fill = |order: &[usize]| Self::fill(snapshot.now, view, &free, wants, order);
@@ -203,7 +206,7 @@ impl<'a> Calendar<'a> {
             let Want { slot, count, ref devices } = wants[index];
             let rank = |&(at, missed): &(usize, isize)| {
                 let (device, [granted, promised]) = (&view.devices[at], free[at]);
-                let is_taken_up = device.holders.iter().any(|(lease, _)| slot.is_taken_by(lease));
+                let is_taken_up = view.holders(at).iter().any(|(lease, _)| slot.is_taken_by(lease));
                 let is_its_own =
                     is_taken_up || device.heir.is_some_and(|it| slot.is_due_to(it, now));
                 let flaw = match device.heir {
@@ -243,7 +246,7 @@ pub(super) fn free<'a>(
     at: usize,
     end: fn(&Tenure<'a>) -> Option<Duration>,
 ) -> Duration {
-    let ends = view.devices[at].holders.iter().map(|(lease, _)| end(&Tenure::of(snapshot, lease)));
+    let ends = view.tenures(snapshot, at).map(|tenure| end(&tenure));
     let start = if view.is_in_service(at) { snapshot.now } else { Duration::MAX };
     ends.map(|end| end.unwrap_or(Duration::MAX)).fold(start, Duration::max)
 }
@@ -253,8 +256,18 @@ pub(super) fn enter<'a>(snapshot: &Snapshot<'a>, pools: &mut [PoolView<'a>]) {
     let slots = slots(snapshot);
     for view in pools.iter_mut().filter(|_| !slots.is_empty()) {
         let wants: Vec<_> = slots.iter().flat_map(|slot| wants(snapshot, view, *slot)).collect();
+        if wants.is_empty() {
+            continue;
+        }
         let calendar = Calendar::new(snapshot, view, &wants);
         view.at_risk = calendar.flaws.iter().map(|(_, want)| wants[*want].slot).collect();
-        view.devices.iter_mut().zip(calendar.booked).for_each(|(it, booked)| it.booked = booked);
+        let names: BTreeSet<_> =
+            calendar.booked.iter().flatten().map(|it| &it.booking.name).collect();
+        view.bookings =
+            slots.iter().filter(|it| names.contains(&it.booking.name)).copied().collect();
+        for (at, booked) in calendar.booked.into_iter().enumerate().filter(|it| !it.1.is_empty()) {
+            view.devices[at].booked = booked;
+            view.booked.insert(at);
+        }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::availability::{ClaimView, When};
+use super::availability::When;
+use super::claim_view::ClaimView;
 use super::pool_view::PoolView;
 use super::queue::Stay;
 use crate::model::numa::Binding;

@@ -1,19 +1,19 @@
 //! The forecast: when each waiter starts, if every holder and waiter takes just the time that it has.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::availability::{Availability, ClaimView, When};
+use super::availability::{Availability, When};
 use super::calendar::is_meant_for;
+use super::claim_view::ClaimView;
 use super::decision::{Decision, Reason, Schedule, Shortage};
-use super::keep;
+use super::device_set::DeviceSet;
+use super::lines::{Blocker, Lines, NEVER};
 use super::pool_view::{PoolView, Slot};
 use super::prospect::Prospect;
 use super::slices::apart;
 use super::snapshot::Snapshot;
-use super::tenure::Tenure;
-use crate::model::Waiter;
-
-const NEVER: Duration = Duration::MAX;
+use crate::model::{LeaseId, Waiter};
 
 /// What one waiter can expect.
 #[derive(Clone, Default)]
@@ -26,44 +26,44 @@ pub(crate) struct Outlook<'a> {
     pub(crate) blockers: Vec<Blocker<'a>>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Blocker<'a> {
-    Holder(Tenure<'a>),
-    Waiter(&'a Waiter),
-    Booking(Slot<'a>),
-}
-
-/// One device's future.
-#[derive(Clone, Copy)]
-pub(super) struct Line<'a> {
-    free: Duration,
-    /// When it is free if everyone until then overstays, and has to be ended.
-    latest: Duration,
-    /// Who has it until then.
-    last: Option<Blocker<'a>>,
-    /// The last waiter to get it, and when it is back from that one at the worst.
-    pub(super) promised: Option<(&'a Waiter, Duration)>,
-}
+/// The last waiter to get a device, and when it is back from that one at the worst.
+pub(super) type Promise<'a> = Option<(&'a Waiter, Duration)>;
 
 pub(crate) struct Forecast<'s, 'a> {
     snapshot: &'s Snapshot<'a>,
     pools: &'s [PoolView<'a>],
-    /// By pool and position.
-    pub(super) lines: Vec<Vec<Line<'a>>>,
+    /// By pool.
+    lines: Vec<Lines<'a>>,
+    /// By pool and position, if they have been asked for.
+    promises: Option<Vec<Vec<Promise<'a>>>>,
     /// Those for whom holders are being ended, who start wherever they stand in the queue.
-    heirs: Vec<(&'a Waiter, Outlook<'a>)>,
-    /// One for each of the schedule's decisions.
+    heirs: BTreeMap<&'a LeaseId, Outlook<'a>>,
+    /// One for each of the schedule's decisions. Where a start is unknown, they have only some blockers.
     pub(crate) outlooks: Vec<Outlook<'a>>,
 }
 
 impl<'s, 'a> Forecast<'s, 'a> {
     pub(crate) fn new(snapshot: &'s Snapshot<'a>, schedule: &'s Schedule<'a>) -> Self {
-        let lines = |view| -> Vec<_> {
-            let view: &PoolView<'a> = view;
-            (0..view.devices.len()).map(|at| line(snapshot, view, at)).collect()
-        };
-        let (pools, lines) = (&schedule.pools[..], schedule.pools.iter().map(lines).collect());
-        let mut forecast = Self { snapshot, pools, lines, heirs: Vec::new(), outlooks: Vec::new() };
+        Self::of_the_queue(snapshot, schedule, None)
+    }
+
+    /// To whom each device is promised, by pool and position.
+    pub(super) fn promises(
+        snapshot: &'s Snapshot<'a>,
+        schedule: &'s Schedule<'a>,
+    ) -> Vec<Vec<Promise<'a>>> {
+        let none = schedule.pools.iter().map(|view| vec![None; view.size()]).collect();
+        Self::of_the_queue(snapshot, schedule, Some(none)).promises.unwrap_or_default()
+    }
+
+    fn of_the_queue(
+        snapshot: &'s Snapshot<'a>,
+        schedule: &'s Schedule<'a>,
+        promises: Option<Vec<Vec<Promise<'a>>>>,
+    ) -> Self {
+        let (pools, heirs, outlooks) = (&schedule.pools[..], BTreeMap::new(), Vec::new());
+        let lines = pools.iter().map(|view| Lines::new(snapshot, view)).collect();
+        let mut forecast = Self { snapshot, pools, lines, promises, heirs, outlooks };
         forecast.serve_heirs();
         for (waiter, decision) in &schedule.decisions {
             let outlook = match decision {
@@ -74,7 +74,7 @@ impl<'s, 'a> Forecast<'s, 'a> {
                     forecast.take(waiter, &outlook);
                     outlook
                 }
-                Decision::Wait(wait) => forecast.next(waiter, &wait.shortage),
+                Decision::Wait(wait) => forecast.serve(waiter, &wait.shortage, false),
                 _ => Outlook::default(),
             };
             forecast.outlooks.push(outlook);
@@ -83,18 +83,19 @@ impl<'s, 'a> Forecast<'s, 'a> {
     }
 
     fn serve_heirs(&mut self) {
-        let mut heirs: Vec<(&Waiter, Outlook<'a>)> = Vec::new();
+        let (mut heirs, mut known) = (Vec::<(&Waiter, Outlook<'a>)>::new(), BTreeMap::new());
         for (pool, view) in self.pools.iter().enumerate() {
-            for (at, heir) in
-                view.devices.iter().enumerate().filter_map(|(at, it)| Some((at, it.heir?)))
-            {
+            for (at, heir) in view.devices.written().filter_map(|(at, it)| Some((at, it.heir?))) {
+                let (theirs, index): &mut (BTreeSet<_>, Option<usize>) =
+                    known.entry(&heir.id).or_insert_with(|| {
+                        let inherits = &self.snapshot.state.ledger.turn(&heir.id).inherits;
+                        (inherits.iter().map(|it| &it.id).collect(), None)
+                    });
                 // It is also in line for what its own devices overlap, and won't have those.
-                let theirs = &self.snapshot.state.ledger.turn(&heir.id).inherits;
-                if !theirs.iter().any(|it| it.id == view.pool.devices()[at].id) {
+                if !theirs.contains(&view.pool.devices()[at].id) {
                     continue;
                 }
-                let known = heirs.iter().position(|(other, _)| other.id == heir.id);
-                let index = known.unwrap_or_else(|| {
+                let index = *index.get_or_insert_with(|| {
                     heirs.push((heir, Outlook::default()));
                     heirs.len() - 1
                 });
@@ -106,41 +107,47 @@ impl<'s, 'a> Forecast<'s, 'a> {
         }
         heirs.retain(|(_, outlook)| outlook.start != Some(NEVER));
         heirs.iter().for_each(|(heir, outlook)| self.take(heir, outlook));
-        self.heirs = heirs;
+        self.heirs = heirs.into_iter().map(|(heir, outlook)| (&heir.id, outlook)).collect();
     }
 
-    /// The outlook of a request that waits behind all so far.
+    /// The outlook of a request that waits behind all so far, with all its blockers.
     pub(crate) fn next(&mut self, waiter: &'a Waiter, shortage: &Shortage) -> Outlook<'a> {
-        if let Some((_, outlook)) = self.heirs.iter().find(|(heir, _)| heir.id == waiter.id) {
+        self.serve(waiter, shortage, true)
+    }
+
+    fn serve(&mut self, waiter: &'a Waiter, shortage: &Shortage, in_full: bool) -> Outlook<'a> {
+        if let Some(outlook) = self.heirs.get(&waiter.id) {
             return outlook.clone();
+        } else if shortage.when == When::Never
+            || matches!(shortage.reason, Reason::UserCap { .. } | Reason::Numa(_))
+        {
+            return Outlook::default();
         }
         let (snapshot, pools) = (self.snapshot, self.pools);
         let prospect = Prospect::new(snapshot, pools, waiter);
         let view =
             |at: &usize| ClaimView::new(snapshot, pools, waiter, &prospect, &waiter.claims[*at]);
         let claims: Vec<_> = shortage.claims.iter().filter_map(view).collect();
-        let mut needs: Vec<_> = claims.iter().map(|claim| self.need(waiter, claim)).collect();
-        needs.sort_by_key(|need| need.devices.len());
-        let is_held_back = needs.iter().any(|need| need.devices.len() < need.count)
-            || matches!(shortage.reason, Reason::UserCap { .. } | Reason::Numa(_));
-        if is_held_back || shortage.when == When::Never {
+        let enough = if in_full { usize::MAX } else { claims.iter().map(|it| it.count).sum() };
+        let mut needs: Vec<_> = claims.iter().map(|it| self.need(waiter, it, enough)).collect();
+        needs.sort_by_key(|need| need.usable.len());
+        if needs.iter().any(|need| need.usable.len() < need.count) {
             return Outlook::default();
         }
         let outlook = self.earliest(waiter, &prospect, &needs);
         // All that it could use is kept for it until then, unless it is a booking that it waits for.
-        let keeps = claims.iter().all(|claim| keep::usable(claim).count() >= claim.count);
+        let keeps = claims.iter().all(|claim| claim.usable().len() >= claim.count);
         if keeps && !matches!(shortage.reason, Reason::Booking) {
             let start = outlook.start.unwrap_or(NEVER);
+            let is_promised =
+                start == NEVER && !waiter.terms.is_low() && prospect.booking.is_none();
+            let back = waiter.deadline().saturating_add(prospect.length);
             for need in &needs {
-                for &(_, at) in &need.devices {
-                    let line = &mut self.lines[need.pool][at];
-                    if start == NEVER && !waiter.terms.is_low() && prospect.booking.is_none() {
-                        let back = waiter.deadline().saturating_add(prospect.length);
-                        line.promised =
-                            line.promised.filter(|it| it.1 > back).or(Some((waiter, back)));
-                    }
-                    if line.free < start {
-                        (line.free, line.last) = (start, Some(Blocker::Waiter(waiter)));
+                self.lines[need.pool].keep(&need.usable, start, waiter);
+                if let Some(promises) = self.promises.as_mut().filter(|_| is_promised) {
+                    for at in need.usable.iter() {
+                        let promise = &mut promises[need.pool][at];
+                        *promise = promise.filter(|it| it.1 > back).or(Some((waiter, back)));
                     }
                 }
             }
@@ -149,25 +156,22 @@ impl<'s, 'a> Forecast<'s, 'a> {
         outlook
     }
 
-    fn need(&self, waiter: &Waiter, claim: &ClaimView<'a>) -> Need {
-        let view = &self.pools[claim.pool];
-        let free = |at: usize| match self.lines[claim.pool][at] {
-            _ if matches!(claim.devices[at], Availability::Slot(_) | Availability::Joining) => {
-                self.snapshot.now
-            }
-            // A low request ends nobody.
-            Line { last: Some(Blocker::Holder(it)), .. } if waiter.terms.is_low() => {
-                it.until.filter(|until| *until > self.snapshot.now).unwrap_or(NEVER)
-            }
-            line => line.free,
-        };
-        let is_usable = |at: &usize| {
-            claim.devices[*at].is_in_service() && claim.devices[*at].when() != When::Never
-        };
-        let usable = (0..view.devices.len()).filter(is_usable);
-        let mut devices: Vec<_> = usable.map(|at| (free(at), at)).collect();
+    /// Of the devices that stand alike, it lists the first to come free: `enough` for the whole request.
+    fn need(&self, waiter: &Waiter, claim: &ClaimView<'a>, enough: usize) -> Need {
+        let (lines, is_low) = (&self.lines[claim.pool], waiter.terms.is_low());
+        let (mut usable, mut devices) =
+            (claim.alike(), lines.first(&claim.alike(), is_low, enough));
+        for &(at, availability) in &claim.others {
+            let free = match availability {
+                Availability::Slot(_) | Availability::Joining => self.snapshot.now,
+                it if it.is_in_service() && it.when() != When::Never => lines.free_for(at, is_low),
+                _ => continue,
+            };
+            usable.insert(at);
+            devices.push((free, at));
+        }
         devices.sort_unstable();
-        Need { pool: claim.pool, count: claim.count, devices }
+        Need { pool: claim.pool, count: claim.count, usable, devices }
     }
 
     fn earliest(&self, waiter: &Waiter, prospect: &Prospect<'a>, needs: &[Need]) -> Outlook<'a> {
@@ -191,16 +195,17 @@ impl<'s, 'a> Forecast<'s, 'a> {
                 booked(pool, at).any(|slot| is_theirs(slot) && start < slot.until)
                     || !booked(pool, at).any(|slot| slot.overlaps(start, end))
             };
-            let mut devices = Vec::new();
+            let (mut devices, mut ours) = (Vec::new(), BTreeSet::new());
             for need in needs {
                 let free =
                     need.devices.iter().take_while(|it| it.0 <= start).map(|it| (need.pool, it.1));
                 let view = &self.pools[need.pool];
-                let is_ours =
-                    |at| view.overlapping(at).any(|it| devices.contains(&(need.pool, it)));
+                let is_ours = |at| view.overlapping(at).any(|it| ours.contains(&(need.pool, it)));
                 let open = free.filter(|it| is_open(it.0, it.1) && !is_ours(it.1)).map(|it| it.1);
                 let open = apart(view.pool.devices(), open);
-                devices.extend(open.into_iter().take(need.count).map(|at| (need.pool, at)));
+                let taken = open.iter().take(need.count).map(|at| (need.pool, *at));
+                devices.extend(taken.clone());
+                ours.extend(taken);
             }
             if devices.len() == needs.iter().map(|need| need.count).sum::<usize>() {
                 let lines = devices.iter().map(|&(pool, at)| &self.lines[pool][at]);
@@ -227,37 +232,22 @@ impl<'s, 'a> Forecast<'s, 'a> {
         let around =
             |&(pool, at): &(usize, usize)| pools[pool].overlapping(at).map(move |it| (pool, it));
         for (pool, at) in outlook.devices.iter().flat_map(around) {
-            let line = &mut self.lines[pool][at];
-            line.latest = back;
-            if line.free <= end {
-                (line.free, line.last) = (end, Some(Blocker::Waiter(waiter)));
-            }
-            if !waiter.terms.is_low() && prospect.booking.is_none() {
-                line.promised = Some((waiter, back));
+            self.lines[pool].lend(at, waiter, end, back);
+            if let Some(promises) = &mut self.promises
+                && !waiter.terms.is_low()
+                && prospect.booking.is_none()
+            {
+                promises[pool][at] = Some((waiter, back));
             }
         }
     }
 }
 
-/// One claim, with the devices that it could use, each after the time when it comes free.
+/// One claim, with the devices that it could use.
 struct Need {
     pool: usize,
     count: usize,
+    usable: DeviceSet,
+    /// Those that it may get, in order, each after the time when it comes free.
     devices: Vec<(Duration, usize)>,
-}
-
-fn line<'a>(snapshot: &Snapshot<'a>, view: &PoolView<'a>, at: usize) -> Line<'a> {
-    let device = &view.devices[at];
-    let tenures = device.holders.iter().map(|(lease, _)| Tenure::of(snapshot, lease));
-    let ends = tenures.map(|tenure| (tenure.expected().unwrap_or(NEVER), tenure));
-    let is_taken = (view.pool.policy.skip_open && !view.pool.unleased_pids(at).is_empty())
-        || (device.heir.is_none() && device.former.iter().any(|it| it.0.is_awaited(snapshot.now)));
-    let (free, last) = match ends.max_by_key(|(end, _)| *end) {
-        Some((end, tenure)) => (end, Some(Blocker::Holder(tenure))),
-        None if is_taken => (NEVER, None),
-        None => (snapshot.now, None),
-    };
-    let holders = device.holders.iter().map(|(lease, _)| Tenure::of(snapshot, lease));
-    let latest = holders.filter_map(|it| it.promised()).fold(free, Duration::max);
-    Line { free, latest, last, promised: None }
 }

@@ -2,11 +2,13 @@
 //!
 //! Waiters hold nothing, so they can't deadlock. Each only keeps devices from those behind it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::availability::{Availability, ClaimView, When};
+use super::availability::{Availability, When};
+use super::claim_view::ClaimView;
 use super::decision::{Decision, Reason, Shortage, Way};
+use super::device_set::DeviceSet;
 use super::pool_view::{Kept, Lending, PoolView, Sharers};
 use super::slices::apart;
 use super::tenure::MARGIN;
@@ -21,7 +23,7 @@ pub(super) struct Claimed<'a> {
     /// Room on NUMA nodes.
     pub(super) rooms: Vec<Binding>,
     /// The leases that they are to end.
-    pub(super) ends: Vec<&'a LeaseId>,
+    pub(super) ends: BTreeSet<&'a LeaseId>,
 }
 
 impl<'a> Claimed<'a> {
@@ -65,15 +67,17 @@ impl<'a> Claimed<'a> {
         if matches!(shortage.reason, Reason::Booking) && inherits.is_none() {
             return;
         }
-        let usable = |claim: &ClaimView<'a>| -> Vec<usize> {
-            let is_ours = |at: &usize| inherits.is_none_or(|it| it.contains(&(claim.pool, *at)));
-            usable(claim).filter(is_ours).collect()
+        let usable = |claim: &ClaimView<'a>| match inherits {
+            Some(all) => {
+                claim.usable()
+                    & &all.iter().filter(|it| it.0 == claim.pool).map(|it| it.1).collect()
+            }
+            None => claim.usable(),
         };
         let claims = shortage.claims.iter().map(|claim| &claims[*claim]);
         let mut claims: Vec<_> = claims.map(|claim| (claim, usable(claim))).collect();
         for (claim, _) in &claims {
-            let all = claim.devices.iter().enumerate();
-            for (device, _) in all.filter(|(_, it)| matches!(it, Availability::Unhealthy(_))) {
+            for device in claim.those(|it| matches!(it, Availability::Unhealthy(_))) {
                 keep_device(pools, waiter, claim, device, Some(Lending::default()));
             }
         }
@@ -89,28 +93,26 @@ impl<'a> Claimed<'a> {
         self.rooms.extend(shortage.room.as_deref().cloned());
 
         let is_first = claims.iter().all(|(claim, usable)| {
-            usable.iter().all(|at| !pools[claim.pool].devices[*at].is_anothers(waiter))
+            usable.iter().all(|at| !pools[claim.pool].devices[at].is_anothers(waiter))
         });
         let lending = lending(waiter, shortage, way, is_first);
 
         // Just enough for a claim that could be met now or soon, and otherwise all that it could use.
         claims.sort_by_key(|(_, usable)| usable.len());
-        let mut ours = Vec::new();
-        for (claim, mut usable) in claims {
-            usable.retain(|device| !ours.contains(&(claim.pool, *device)));
-            usable.sort_by_key(|device| match claim.devices[*device] {
-                Availability::Slot(_) | Availability::Joining => None,
-                other => Some(other.when()),
-            });
-            let view = &pools[claim.pool];
-            let best = apart(view.pool.devices(), usable.iter().copied());
-            let last = best.get(claim.count - 1);
-            if last.is_some_and(|device| claim.devices[*device].when() <= When::Soon) {
-                usable = best[..claim.count].to_vec();
-                let taken = usable.iter().flat_map(|device| view.overlapping(*device));
-                ours.extend(taken.map(|device| (claim.pool, device)));
-            }
-            for device in usable {
+        let mut ours = BTreeMap::<usize, DeviceSet>::new();
+        for (claim, usable) in claims {
+            let (view, ours) = (&pools[claim.pool], ours.entry(claim.pool).or_default());
+            let usable = usable - ours;
+            let kept = match best(view, claim, &usable) {
+                Some(best) => {
+                    ours.extend(best.iter().flat_map(|device| view.overlapping(device)));
+                    best
+                }
+                // Keeping those a second time would change nothing.
+                None if lending.is_some() => usable - &view.groups.kept,
+                None => usable,
+            };
+            for device in kept {
                 keep_device(pools, waiter, claim, device, lending);
             }
         }
@@ -123,19 +125,22 @@ impl<'a> Claimed<'a> {
     }
 }
 
-/// The devices that a claim can wait for.
-pub(super) fn usable(claim: &ClaimView<'_>) -> impl Iterator<Item = usize> {
-    claim.within(When::Later).filter(|at| {
-        claim.devices[*at].is_in_service() && !matches!(claim.devices[*at], Availability::Booked(_))
-    })
+/// Just enough of `usable` for a claim, if it can have them soon. Slots come first.
+fn best(view: &PoolView<'_>, claim: &ClaimView<'_>, usable: &DeviceSet) -> Option<DeviceSet> {
+    let slots = claim.those(|it| matches!(it, Availability::Slot(_) | Availability::Joining));
+    let now = claim.within(When::Now) - &slots;
+    let soon = claim.within(When::Soon) - &slots - &now;
+    let near = [slots, now, soon].into_iter().flat_map(|it| it & usable);
+    let best = apart(view.pool.devices(), near);
+    Some(best.get(..claim.count)?.iter().copied().collect())
 }
 
 /// Whether devices stand idle for a request that waits for more.
 pub(super) fn keeps_free(claims: &[ClaimView<'_>], shortage: &Shortage) -> bool {
     let claims = || shortage.claims.iter().map(|claim| &claims[*claim]);
     matches!(shortage.reason, Reason::Devices { .. })
-        && claims().all(|claim| usable(claim).count() >= claim.count)
-        && claims().any(|claim| claim.within(When::Now).next().is_some())
+        && claims().all(|claim| claim.usable().len() >= claim.count)
+        && claims().any(|claim| !claim.within(When::Now).is_empty())
 }
 
 /// Backfill: on what terms others may use what is kept for `waiter`. There are none if it is about
@@ -169,8 +174,9 @@ fn keep_device<'a>(
 ) {
     let is_due = lending.is_none();
     let sha256 = claim.build(device).and_then(|build| build.ip.sha256.as_deref());
-    let takes_a_slot =
-        is_due && claim.resolved.claim.shared && claim.devices[device].when() <= When::Soon;
+    let takes_a_slot = is_due
+        && claim.resolved.claim.shared
+        && claim.at(device).is_some_and(|it| it.when() <= When::Soon);
     let view = &mut pools[claim.pool];
     let portion = view.portion(device, claim.resolved.claim.portion());
     for at in view.overlapping(device) {
@@ -187,5 +193,6 @@ fn keep_device<'a>(
             memory: ahead.memory.saturating_add(portion),
             ..ahead
         });
+        view.groups.keep(at, kept);
     }
 }

@@ -1,6 +1,11 @@
 //! Which devices suit a claim, whoever has them.
 
-use crate::model::{Claim, Device, PoolDevices, ResolvedClaim, is_same_part};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use super::device_set::DeviceSet;
+use super::pool_view::PoolView;
+use crate::model::{Claim, Device, ResolvedClaim, is_same_part};
 
 /// Why a device doesn't suit a claim.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,33 +22,84 @@ pub(crate) enum Mismatch<'a> {
     Ip(&'a str),
 }
 
-/// For each device of the pool, the position of the build to load there, or why it doesn't suit.
-pub(super) fn suits<'a>(
-    resolved: &'a ResolvedClaim,
-    pool: &PoolDevices,
-    is_lenient: bool,
-) -> Vec<Result<Option<usize>, Mismatch<'a>>> {
-    let suit = |(mismatch, device): (Option<Mismatch<'a>>, &Device)| {
-        mismatch.map_or(Ok(()), Err)?;
-        let build = resolved.builds.iter().position(|build| !build.unfit.contains_key(&device.id));
-        match (build, resolved.builds.first()) {
-            (None, Some(first)) if !is_lenient => Err(Mismatch::Ip(&first.unfit[&device.id])),
-            _ => Ok(build),
+/// What claims that name no device have asked for, and the devices that suit each.
+#[derive(Default)]
+pub(super) struct Suited(RefCell<BTreeMap<Wishes, DeviceSet>>);
+
+/// A model, a profile and a board, the least memory, and whether it is to share.
+type Wishes = ([Option<String>; 3], Option<u64>, bool);
+
+impl PoolView<'_> {
+    /// The devices that suit a claim, whatever its IP.
+    pub(super) fn suited(&self, claim: &Claim) -> DeviceSet {
+        if !claim.is_choosy() {
+            return DeviceSet::all(self.size()) - &self.on_demand;
+        } else if !claim.ids.is_empty() || !claim.unfit.is_empty() {
+            let matcher = Matcher::new(claim, self);
+            let only_named = !claim.ids.is_empty() && claim.profile.is_none();
+            let all = if only_named { matcher.named.clone() } else { DeviceSet::all(self.size()) };
+            return all.into_iter().filter(|at| matcher.mismatch(*at).is_none()).collect();
         }
+        let words = [&claim.model, &claim.profile, &claim.board].map(Clone::clone);
+        let mut known = self.suited.0.borrow_mut();
+        let suited = known.entry((words, claim.memory, claim.shared)).or_insert_with(|| {
+            let (matcher, mut suited, mut first) =
+                (Matcher::new(claim, self), DeviceSet::default(), 0);
+            for alike in self.pool.devices().chunk_by(are_alike) {
+                if matcher.mismatch(first).is_none() {
+                    suited.extend(first..first + alike.len());
+                }
+                first += alike.len();
+            }
+            suited
+        });
+        suited.clone()
+    }
+}
+
+/// Whether only their names could make one suit a claim, and not the other.
+fn are_alike(a: &Device, b: &Device) -> bool {
+    (&a.model, &a.profile, &a.board, a.memory, a.healthy, a.is_on_demand())
+        == (&b.model, &b.profile, &b.board, b.memory, b.healthy, b.is_on_demand())
+}
+
+/// The position of the claim's first build that fits a device.
+pub(super) fn build_for(resolved: &ResolvedClaim, device: &Device) -> Option<usize> {
+    resolved.builds.iter().position(|build| !build.unfit.contains_key(&device.id))
+}
+
+/// For each device of the pool, why it doesn't suit a claim, or else why its first build doesn't fit.
+pub(super) fn mismatches<'a>(
+    resolved: &'a ResolvedClaim,
+    view: &PoolView<'_>,
+) -> Vec<Option<Mismatch<'a>>> {
+    let matcher = Matcher::new(&resolved.claim, view);
+    let mismatch = |(position, device): (_, &Device)| {
+        let unfit = || Some(Mismatch::Ip(resolved.builds.first()?.unfit.get(&device.id)?));
+        matcher.mismatch(position).or_else(unfit)
     };
-    mismatches(&resolved.claim, pool).zip(pool.devices()).map(suit).collect()
+    view.pool.devices().iter().enumerate().map(mismatch).collect()
 }
 
-/// The positions of the devices that suit a claim, whatever its IP.
-pub(super) fn suited(claim: &Claim, pool: &PoolDevices) -> impl Iterator<Item = usize> {
-    mismatches(claim, pool).enumerate().filter(|(_, it)| it.is_none()).map(|(at, _)| at)
+/// A claim, made ready to be held against the devices of its pool.
+struct Matcher<'m> {
+    claim: &'m Claim,
+    devices: &'m [Device],
+    named: DeviceSet,
+    model: Option<Model>,
 }
 
-fn mismatches<'a>(claim: &Claim, pool: &PoolDevices) -> impl Iterator<Item = Option<Mismatch<'a>>> {
-    let named: Vec<usize> = claim.ids.iter().filter_map(|id| pool.inventory.position(id)).collect();
-    let model = claim.model.as_deref().map(|model| Model::new(model, pool.devices()));
-    pool.devices().iter().enumerate().map(move |(position, device)| {
-        let is_named = named.contains(&position);
+impl<'m> Matcher<'m> {
+    fn new(claim: &'m Claim, view: &PoolView<'m>) -> Self {
+        let devices = view.pool.devices();
+        let named = claim.ids.iter().filter_map(|id| view.position(id)).collect();
+        let model = claim.model.as_deref().map(|model| Model::new(model, devices));
+        Self { claim, devices, named, model }
+    }
+
+    fn mismatch(&self, position: usize) -> Option<Mismatch<'static>> {
+        let (Self { claim, named, model, .. }, device) = (self, &self.devices[position]);
+        let is_named = named.contains(position);
         // Beside a profile, a card's name means any of its parts.
         let is_on_named_card = || {
             let card = device.parent.as_ref().filter(|_| claim.profile.is_some());
@@ -65,7 +121,7 @@ fn mismatches<'a>(claim: &Claim, pool: &PoolDevices) -> impl Iterator<Item = Opt
         } else {
             (claim.memory > device.memory).then_some(Mismatch::Memory)
         }
-    })
+    }
 }
 
 /// The parts of a card that is unwell are unknown, and a waiter stays until it has recovered.

@@ -1,6 +1,10 @@
 //! The planner: what one request would get, or what it lacks and for how long.
 
-use super::availability::{Availability, ClaimView, When};
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use super::availability::{Availability, When};
+use super::claim_view::ClaimView;
 use super::decision::{Pick, Plan, Reason, Shortage};
 use super::keep::Claimed;
 use super::numa;
@@ -10,7 +14,7 @@ use super::prospect::Prospect;
 use super::slices;
 use super::snapshot::Snapshot;
 use crate::model::numa::Binding;
-use crate::model::{Lease, NumaMode, Waiter, tenant};
+use crate::model::{DeviceId, Lease, NumaMode, Waiter, tenant};
 
 /// One request, beside those ahead of it.
 pub(super) struct Planner<'s, 'a> {
@@ -66,12 +70,12 @@ impl<'s, 'a> Planner<'s, 'a> {
     pub(super) fn is_curable(&self, shortage: &Shortage) -> bool {
         let claims = || shortage.claims.iter().map(|claim| &self.claims[*claim]);
         let unhealthy = |claim: &ClaimView<'_>| {
-            claim.devices.iter().filter(|it| matches!(it, Availability::Unhealthy(_))).count()
+            claim.those(|it| matches!(it, Availability::Unhealthy(_))).len()
         };
         matches!(shortage.reason, Reason::Devices { .. })
             && shortage.when == When::Never
             && claims().any(|claim| unhealthy(claim) > 0)
-            && claims().all(|it| it.within(When::Later).count() + unhealthy(it) >= it.count)
+            && claims().all(|it| it.within(When::Later).len() + unhealthy(it) >= it.count)
     }
 
     pub(super) fn could_start_soon(&self, claims: &[usize]) -> bool {
@@ -97,10 +101,7 @@ impl<'s, 'a> Planner<'s, 'a> {
             self.device(claim, device).former.iter().any(|(it, _)| it.is(&self.waiter.owner))
         };
         let has_booked = |claim, device| self.prospect.has_booked(self.device(claim, device));
-        let has_not_failed = |claim: usize, device: usize| {
-            let (claim, pool) = (&self.claims[claim], self.pools[self.claims[claim].pool].pool);
-            !claim.resolved.failed.contains(&pool.devices()[device].id)
-        };
+        let has_not_failed = |claim: usize, device| !self.claims[claim].has_failed(device);
         let is_back = self.snapshot.state.ledger.former.iter().any(|it| it.is(&self.waiter.owner));
         let has_failures = self.waiter.claims.iter().any(|claim| !claim.failed.is_empty());
         let preferences: [(bool, Filter<'_>); 3] = [
@@ -113,26 +114,30 @@ impl<'s, 'a> Planner<'s, 'a> {
         plan.map_or_else(|| self.attempt(claims, When::Now, &|_, _| true), Ok)
     }
 
-    /// Whether these claims could be met by `when`, and with what binding.
+    /// Whether these claims could be met by `when`, and with what binding if they need one.
     fn foresee(&self, claims: &[usize], when: When) -> Result<Option<Binding>, Reason> {
-        let is_alone = |claim: &usize| {
-            let view = &self.claims[*claim];
-            let devices = self.pools[view.pool].pool.devices();
-            self.count_in_pool(claims, *claim) == view.count
-                && (view.count == 1 || !view.within(when).any(|at| devices[at].is_on_demand()))
-        };
-        // Placement is costly, and most waiters need only a count.
-        if !self.waiter.binds() && claims.iter().all(is_alone) {
-            return self.check_counts(claims, when).map(|()| None);
+        if self.waiter.numa == NumaMode::Bind {
+            return self.attempt(claims, when, &|_, _| true).map(|plan| plan.numa);
         }
-        self.attempt(claims, when, &|_, _| true).map(|plan| plan.numa)
+        self.check_counts(claims, when)?;
+        // Placement is costly, and most claims need only a count: whatever the others take, enough is left.
+        let is_tight = |claim: &usize| {
+            let (view, all) = (&self.claims[*claim], self.count_in_pool(claims, *claim));
+            let has_slices = !self.pools[view.pool].on_demand.is_empty();
+            all > 1
+                && (has_slices || view.within(when).len() < all || self.choice(*claim).is_some())
+        };
+        let tight: Vec<_> = claims.iter().copied().filter(is_tight).collect();
+        let placed = self.place(&OnceCell::new(), &tight, when, &|_, _| true);
+        placed.map(|_| None).map_err(|short| self.too_few(claims, short))
     }
 
     /// Places these claims as if every device that could be had by `when` were free.
     fn attempt(&self, claims: &[usize], when: When, filter: Filter<'_>) -> Result<Plan, Reason> {
         self.check_counts(claims, when)?;
-        let offers: Vec<_> = self.pools.iter().map(|pool| self.offer(pool)).collect();
-        let plan = self.place(&offers, claims, when, filter)?;
+        let offers = OnceCell::new();
+        let plan = self.place(&offers, claims, when, filter);
+        let plan = plan.map_err(|short| self.too_few(claims, short))?;
         if !self.waiter.binds() {
             return Ok(plan);
         }
@@ -169,9 +174,12 @@ impl<'s, 'a> Planner<'s, 'a> {
                 return Err(Reason::RequestCap { claim, count, cap });
             }
             if let Some(cap) = self.user_cap(position) {
-                let theirs =
-                    self.lasting(when).filter(|lease| lease.counts_against(&self.waiter.account));
-                let held: usize = theirs.map(|lease| lease.in_pool(&pool.name).count()).sum();
+                let theirs = self.pools[position].held_by(self.snapshot, &self.waiter.account);
+                let held = match when {
+                    When::Now => theirs.all,
+                    When::Soon => theirs.live,
+                    When::Later | When::Never => 0,
+                };
                 let awaited = self.awaited(position, when);
                 if held + awaited + count > cap {
                     return Err(Reason::UserCap { claim, count, cap, awaited });
@@ -179,8 +187,12 @@ impl<'s, 'a> Planner<'s, 'a> {
             }
         }
         let is_short =
-            |claim: &usize| self.claims[*claim].within(when).count() < self.claims[*claim].count;
-        claims.iter().position(is_short).map_or(Ok(()), |short| Err(self.too_few(claims, short)))
+            |claim: &usize| self.claims[*claim].within(when).len() < self.claims[*claim].count;
+        claims
+            .iter()
+            .copied()
+            .find(is_short)
+            .map_or(Ok(()), |short| Err(self.too_few(claims, short)))
     }
 
     /// The most devices that the request's user may hold in a pool.
@@ -196,9 +208,10 @@ impl<'s, 'a> Planner<'s, 'a> {
         if when < When::Later && !is_back { self.claimed.awaited(self.waiter, pool) } else { 0 }
     }
 
-    fn too_few(&self, claims: &[usize], short: usize) -> Reason {
-        let claim = claims[short];
-        Reason::Devices { claim, count: self.count_in_pool(&claims[..=short], claim) }
+    /// `claim` is the first of `claims` that can't be met along with those before it.
+    fn too_few(&self, claims: &[usize], claim: usize) -> Reason {
+        let so_far = claims.split_inclusive(|it| *it == claim).next().unwrap_or_default();
+        Reason::Devices { claim, count: self.count_in_pool(so_far, claim) }
     }
 
     fn count_in_pool(&self, claims: &[usize], like: usize) -> usize {
@@ -213,18 +226,31 @@ impl<'s, 'a> Planner<'s, 'a> {
         self.snapshot.state.ledger.leases.iter().filter(move |lease| when < ends(lease))
     }
 
+    /// Fails with the first claim that is short. `offers` are kept for the next call with these claims.
     fn place(
         &self,
-        offers: &[Offer<'_>],
+        offers: &OnceCell<Vec<Offer<'a>>>,
         claims: &[usize],
         when: When,
         filter: Filter<'_>,
-    ) -> Result<Plan, Reason> {
-        let mut needs: Vec<Need> =
-            claims.iter().map(|claim| self.need(*claim, when, filter)).collect();
-        let placed =
-            slices::narrow(offers, &mut needs).and_then(|()| placement::place(offers, &needs));
-        let placed = placed.map_err(|it| self.too_few(claims, it.need))?;
+    ) -> Result<Plan, usize> {
+        let pools: BTreeSet<_> = claims.iter().map(|claim| self.claims[*claim].pool).collect();
+        let need = |claim: &usize| {
+            self.need(*claim, pools.range(..self.claims[*claim].pool).count(), when, filter)
+        };
+        let mut needs: Vec<Need> = claims.iter().map(need).collect();
+        let has_no_choice = needs.len() == pools.len()
+            && needs.iter().all(|need| need.eligible.len() == need.count)
+            && pools.iter().all(|pool| self.pools[*pool].on_demand.is_empty());
+        let placed = if has_no_choice {
+            needs.into_iter().map(|need| need.eligible).collect()
+        } else {
+            let offer = |pool: &usize| self.offer(&self.pools[*pool]);
+            let offers = offers.get_or_init(|| pools.iter().map(offer).collect());
+            let placed =
+                slices::narrow(offers, &mut needs).and_then(|()| placement::place(offers, &needs));
+            placed.map_err(|unmet| claims[unmet.need])?
+        };
         let picks = claims.iter().zip(placed).flat_map(|(claim, devices)| {
             devices.into_iter().map(|device| self.pick(*claim, device))
         });
@@ -238,60 +264,57 @@ impl<'s, 'a> Planner<'s, 'a> {
     }
 
     /// The claim as placement sees it. A vendor's choice stands while all of it can be had.
-    fn need(&self, position: usize, when: When, filter: Filter<'_>) -> Need {
+    fn need(&self, position: usize, offer: usize, when: When, filter: Filter<'_>) -> Need {
         let claim = &self.claims[position];
-        let mut eligible: Vec<_> = claim.within(when).filter(|it| filter(position, *it)).collect();
-        let chosen: Vec<_> =
-            eligible.iter().copied().filter(|it| self.is_chosen(position, *it)).collect();
-        if chosen.len() == claim.count {
-            eligible = chosen;
-        }
+        let eligible = claim.within(when).into_iter().filter(|it| filter(position, *it));
+        let eligible: Vec<_> = eligible.collect();
+        let eligible = self.choice_among(position, &eligible).unwrap_or(eligible);
         // Without an IP, sparing a clearing is not worth worse links.
+        let spares_clearing = claim.count == 1 && self.pools[claim.pool].pool.clears();
         let is_warm = |device: &usize| {
             let pick = self.pick(position, *device);
-            let saves_work =
-                pick.build.is_some() || (claim.count == 1 && self.pools[claim.pool].pool.clears());
-            saves_work && !pick.needs_load && !pick.needs_clearing
+            (pick.build.is_some() || spares_clearing) && !pick.needs_load && !pick.needs_clearing
         };
+        let may_be_warm = spares_clearing || !claim.resolved.builds.is_empty();
         Need {
-            offer: claim.pool,
+            offer,
             count: claim.count,
-            warm: eligible.iter().copied().filter(is_warm).collect(),
+            warm: eligible.iter().copied().filter(|it| may_be_warm && is_warm(it)).collect(),
             eligible,
             shared: claim.resolved.claim.shared,
             topology: claim.resolved.claim.topology.unwrap_or_default(),
         }
     }
 
-    /// Whether the vendor has made a choice for the claim, all of which is among `devices`.
-    pub(super) fn has_choice_among(&self, claim: usize, devices: &[usize]) -> bool {
-        devices.iter().filter(|it| self.is_chosen(claim, **it)).count() == self.claims[claim].count
+    /// The vendor's choice for the claim, if it has made one and all of that is among `devices`.
+    pub(super) fn choice_among(&self, claim: usize, devices: &[usize]) -> Option<Vec<usize>> {
+        let ids: BTreeSet<_> = self.choice(claim)?.iter().collect();
+        let all = self.pools[self.claims[claim].pool].pool.devices();
+        let chosen = devices.iter().copied().filter(|at| ids.contains(&all[*at].id));
+        Some(chosen.collect::<Vec<_>>()).filter(|chosen| chosen.len() == self.claims[claim].count)
     }
 
-    /// Whether the vendor has chosen this device for the claim.
-    fn is_chosen(&self, claim: usize, device: usize) -> bool {
-        let asking = self.snapshot.asking.filter(|_| self.snapshot.is_asking(self.waiter));
-        let id = &self.pools[self.claims[claim].pool].pool.devices()[device].id;
-        asking.and_then(|(_, choices)| choices.get(&claim)).is_some_and(|ids| ids.contains(id))
+    fn choice(&self, claim: usize) -> Option<&'a Vec<DeviceId>> {
+        let (_, choices) = self.snapshot.asking.filter(|_| self.snapshot.is_asking(self.waiter))?;
+        choices.get(&claim)
     }
 
     fn pick(&self, position: usize, device: usize) -> Pick {
         let (claim, waiter) = (&self.claims[position], self.waiter);
         let view = &self.pools[claim.pool];
-        let is_joined = matches!(claim.devices[device], Availability::Slot(_));
+        let is_joined = matches!(claim.at(device), Some(Availability::Slot(_)));
         let is_loaded = |ip| view.loaded(device).is_some_and(|loaded| loaded.is_build(ip));
-        let (ledger, card) = (&self.snapshot.state.ledger, view.devices[device].card);
         Pick {
             claim: position,
             pool: claim.pool,
             device,
-            build: claim.builds[device],
+            build: claim.build_position(device),
             is_joined,
             needs_clearing: view.pool.clears()
                 && !is_joined
                 && !waiter.owner.is_maintenance()
-                && ledger.has_others_data(
-                    card,
+                && self.snapshot.state.ledger.has_others_data(
+                    view.card(device),
                     &view.pool.devices()[device],
                     &tenant(&waiter.user, &waiter.account),
                 ),
@@ -301,15 +324,14 @@ impl<'s, 'a> Planner<'s, 'a> {
 
     fn offer(&self, view: &PoolView<'a>) -> Offer<'a> {
         let costs = self.snapshot.state.ledger.demand.get(&view.pool.name).map(|demand| {
-            let loaded = (0..view.devices.len()).map(|device| view.loaded(device)?.id.as_ref());
+            let loaded = (0..view.size()).map(|device| view.loaded(device)?.id.as_ref());
             demand.overwrite_costs(&loaded.collect::<Vec<_>>())
         });
         let candidate = |(position, device)| {
-            let state: &DeviceView<'_> = &view.devices[position];
             Candidate {
                 device,
-                free: state.holders.is_empty()
-                    && state.mark.is_none()
+                free: view.holders(position).is_empty()
+                    && view.devices[position].mark.is_none()
                     && view.pool.fault(position).is_none(),
                 // A public device is never had whole, so nearness counts for more than gathering.
                 sharers: if view.pool.devices()[position].is_public {

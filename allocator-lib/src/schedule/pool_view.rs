@@ -1,33 +1,58 @@
 //! One pool's devices, each with what the ledger and the marks say of it under any of its names.
 
-use std::cell::OnceCell;
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::path::Path;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use super::compact::{Few, Sparse};
+use super::device_set::DeviceSet;
+use super::groups::Groups;
+use super::index::Index;
+use super::matching::Suited;
 use super::snapshot::Snapshot;
+use super::tenure::{Leeway, Tenure};
 use crate::model::{
-    Booking, Card, DeviceId, FormerHolder, Lease, LeasedDevice, LoadedIp, Mark, NodeNumber,
-    PoolDevices, Waiter, are_one_device,
+    Account, Booking, Card, DeviceId, FormerHolder, Lease, LeaseId, LeasedDevice, LoadedIp, Mark,
+    PoolDevices, Waiter,
 };
+
+/// A lease, with one of its devices.
+pub(super) type Holding<'a> = (&'a Lease, &'a LeasedDevice);
 
 pub(crate) struct PoolView<'a> {
     pub(crate) pool: &'a PoolDevices,
-    /// In the pool's order.
-    pub(crate) devices: Vec<DeviceView<'a>>,
+    /// What there is to say of each device besides its holders, by its position.
+    pub(crate) devices: Sparse<DeviceView<'a>>,
+    holders: Vec<Few<Holding<'a>>>,
+    cards: Option<&'a BTreeMap<DeviceId, Card>>,
     /// The lease under which the vendor is cleaning up the whole pool.
     pub(crate) closed_by: Option<&'a Lease>,
+    /// The bookings that have devices here, and those devices.
+    pub(super) bookings: Vec<Slot<'a>>,
+    pub(super) booked: DeviceSet,
     /// The bookings that may not find all their devices here free, or only at the cost of an heir.
     pub(super) at_risk: Vec<Slot<'a>>,
+    pub(super) on_demand: DeviceSet,
+    pub(super) groups: Groups,
+    /// The position of each id, if anybody in the queue names one.
+    ids: HashMap<&'a str, usize>,
+    /// The rest is what the first request to need it has worked out, for those behind it.
+    pub(super) suited: Suited,
+    leeways: RefCell<HashMap<LeaseId, Leeway>>,
+    users: OnceCell<BTreeMap<Account, Count>>,
+}
+
+/// How many devices one user has in a pool.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Count {
+    pub(super) all: usize,
+    /// Less those of leases that are over.
+    pub(super) live: usize,
 }
 
 #[derive(Default)]
 pub(crate) struct DeviceView<'a> {
-    /// Every lease that has it or a device that it overlaps, those that are over too.
-    pub(crate) holders: Vec<(&'a Lease, &'a LeasedDevice)>,
     pub(crate) mark: Option<&'a Mark>,
-    pub(crate) card: Option<&'a Card>,
     /// The containers that had it last, and whether they shared it.
     pub(crate) former: Vec<(&'a FormerHolder, bool)>,
     /// Whom it is kept for, of the waiters that have been decided on so far.
@@ -80,63 +105,156 @@ pub(super) struct Sharers<'a> {
 }
 
 impl<'a> PoolView<'a> {
-    pub(super) fn new(snapshot: &Snapshot<'a>, pool: &'a PoolDevices) -> Self {
-        let (ledger, marks) = (&snapshot.state.ledger, &snapshot.state.marks);
-        let view = |(device, numbers): (_, &Vec<NodeNumber>)| DeviceView {
-            mark: marks.on(&pool.name, device, numbers),
-            card: ledger.card(&pool.name, &device.id),
-            ..DeviceView::default()
-        };
-        let mut devices: Vec<_> = pool.devices().iter().zip(&pool.numbers).map(view).collect();
-        let index = Index::new(pool);
+    /// One for each of the snapshot's pools, with no bookings or groups yet.
+    pub(super) fn all(snapshot: &Snapshot<'a>) -> Vec<Self> {
+        let mut views: Vec<_> = snapshot.pools.iter().map(|it| Self::new(snapshot, it)).collect();
+        let (ledger, index) = (&snapshot.state.ledger, Index::new(snapshot.pools));
+        let mut found = Vec::new();
         for lease in &ledger.leases {
             for leased in &lease.devices {
-                for position in index.find(leased) {
-                    devices[position].holders.push((lease, leased));
-                }
+                index.find(leased, &mut found);
+                found.iter().for_each(|&(pool, at)| views[pool].holders[at].push((lease, leased)));
+            }
+            if let Some(pool) = lease.whole_pool.as_ref().and_then(|name| index.pool(name)) {
+                views[pool].closed_by.get_or_insert(lease);
             }
         }
         for former in &ledger.former {
             for had in &former.devices {
-                if let Some(position) = index.by_name(had) {
-                    devices[position].former.push((former, had.shared));
+                if let Some((pool, at)) = index.by_name(&had.pool, &had.id) {
+                    views[pool].devices[at].former.push((former, had.shared));
                 }
             }
         }
-        for (id, turn) in &ledger.turns {
-            for device in turn.inherits.iter().filter(|device| device.pool == pool.name) {
-                if let Some(position) = index.ids.get(&device.id) {
-                    devices[*position].heir = devices[*position].heir.or(snapshot.present(id));
+        for (id, turn) in ledger.turns.iter().filter(|(_, turn)| !turn.inherits.is_empty()) {
+            let Some(heir) = snapshot.present(id) else { continue };
+            for (pool, at) in turn.inherits.iter().filter_map(|it| index.by_name(&it.pool, &it.id))
+            {
+                views[pool].devices[at].heir.get_or_insert(heir);
+            }
+        }
+        let claims = ledger.waiting.iter().flat_map(|waiter| &waiter.claims).map(|it| &it.claim);
+        for pool in claims.filter(|it| !it.ids.is_empty()).filter_map(|it| index.pool(&it.pool)) {
+            if views[pool].ids.is_empty() {
+                views[pool].ids = index.ids(pool).clone();
+            }
+        }
+        views.iter_mut().for_each(|view| view.spread_over_slices(snapshot.now));
+        views
+    }
+
+    fn new(snapshot: &Snapshot<'a>, pool: &'a PoolDevices) -> Self {
+        let (marks, mut devices) = (&snapshot.state.marks, Sparse::<DeviceView<'a>>::default());
+        let all = || pool.devices().iter().enumerate();
+        if marks.iter().next().is_some() {
+            for ((at, device), numbers) in all().zip(&pool.numbers) {
+                if let Some(mark) = marks.on(&pool.name, device, numbers) {
+                    devices[at].mark = Some(mark);
                 }
             }
         }
-        let closed_by = ledger.leases.iter().find(|it| it.whole_pool.as_ref() == Some(&pool.name));
-        let mut view = Self { pool, devices, closed_by, at_risk: Vec::new() };
-        view.spread_over_slices(snapshot.now);
-        view
+        Self {
+            pool,
+            devices,
+            holders: vec![Few::default(); pool.devices().len()],
+            cards: snapshot.state.ledger.cards.get(&pool.name),
+            closed_by: None,
+            bookings: Vec::new(),
+            booked: DeviceSet::default(),
+            at_risk: Vec::new(),
+            on_demand: all().filter(|(_, it)| it.is_on_demand()).map(|(at, _)| at).collect(),
+            groups: Groups::default(),
+            ids: HashMap::new(),
+            suited: Suited::default(),
+            leeways: RefCell::default(),
+            users: OnceCell::new(),
+        }
     }
 
     /// Whoever has a device that is made on demand, or is in line for it, is in the way of all that it
     /// overlaps. So is a mark, as a failed clean-up may have left the device there.
     fn spread_over_slices(&mut self, now: Duration) {
-        let on_demand = self.pool.devices().iter().enumerate().filter(|(_, it)| it.is_on_demand());
         let own = |at: usize| {
-            let DeviceView { holders, mark, former, heir, .. } = &self.devices[at];
+            let DeviceView { mark, former, heir, .. } = &self.devices[at];
             let awaited = former.iter().filter(|(it, _)| it.is_awaited(now)).copied();
-            (at, holders.clone(), *mark, awaited.collect::<Vec<_>>(), *heir)
+            (at, self.holders[at].clone(), *mark, awaited.collect::<Vec<_>>(), *heir)
         };
-        let own: Vec<_> = on_demand.map(|(at, _)| own(at)).collect();
+        let own: Vec<_> = self.on_demand.iter().map(own).collect();
         for (at, holders, mark, awaited, heir) in own {
             if holders.is_empty() && mark.is_none() && awaited.is_empty() && heir.is_none() {
                 continue;
             }
             for other in self.overlapping(at).filter(|other| *other != at) {
+                holders.iter().for_each(|holding| self.holders[other].push(*holding));
                 let other = &mut self.devices[other];
-                other.holders.extend(&holders);
                 other.former.extend(&awaited);
                 (other.mark, other.heir) = (other.mark.or(mark), other.heir.or(heir));
             }
         }
+    }
+
+    /// How many devices it has.
+    pub(crate) fn size(&self) -> usize {
+        self.holders.len()
+    }
+
+    /// The position of the device that a user means by `name`.
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        self.ids.get(name).copied().or_else(|| self.pool.inventory.position(name))
+    }
+
+    /// Every lease that has a device or one that it overlaps, those that are over too.
+    pub(crate) fn holders(&self, position: usize) -> &[Holding<'a>] {
+        &self.holders[position]
+    }
+
+    /// Where each of those stands in time.
+    pub(crate) fn tenures(
+        &self,
+        snapshot: &Snapshot<'_>,
+        position: usize,
+    ) -> impl Iterator<Item = Tenure<'a>> {
+        self.holders(position).iter().map(move |(lease, _)| {
+            // Finding a lease's leeway takes a look at all its devices.
+            let known = self.leeways.borrow().get(&lease.id).copied();
+            let leeway = known.unwrap_or_else(|| {
+                let leeway = Leeway::of_lease(snapshot, lease);
+                self.leeways.borrow_mut().insert(lease.id.clone(), leeway);
+                leeway
+            });
+            Tenure::new(snapshot, lease, leeway)
+        })
+    }
+
+    /// What counts against a user's cap.
+    pub(super) fn held_by(&self, snapshot: &Snapshot<'_>, account: &Account) -> Count {
+        let count = || {
+            let mut users = BTreeMap::<Account, Count>::new();
+            for lease in &snapshot.state.ledger.leases {
+                let here = lease.in_pool(&self.pool.name).count();
+                if here > 0 && lease.counts_against(&lease.account) {
+                    let count = users.entry(lease.account.clone()).or_default();
+                    count.all += here;
+                    count.live += if snapshot.is_over(lease) { 0 } else { here };
+                }
+            }
+            users
+        };
+        let theirs = |users: &BTreeMap<_, Count>| users.get(account).copied().unwrap_or_default();
+        if snapshot.supposed.ended.is_empty() {
+            theirs(self.users.get_or_init(count))
+        } else {
+            theirs(&count())
+        }
+    }
+
+    pub(super) fn card(&self, position: usize) -> Option<&'a Card> {
+        self.cards?.get(&self.pool.devices()[position].id)
+    }
+
+    /// Whether a process without a lease keeps a device from being granted.
+    pub(crate) fn is_occupied(&self, position: usize) -> bool {
+        self.pool.policy.skip_open && !self.pool.unleased_pids(position).is_empty()
     }
 
     /// The device at `position`, and all that have a slice in common with it.
@@ -152,18 +270,18 @@ impl<'a> PoolView<'a> {
 
     /// Whether neither an operator nor a fault keeps a device from work. One in use can look broken.
     pub(super) fn is_in_service(&self, position: usize) -> bool {
-        let device = &self.devices[position];
-        device.mark.is_none() && (self.pool.fault(position).is_none() || !device.holders.is_empty())
+        self.devices[position].mark.is_none()
+            && (self.pool.fault(position).is_none() || !self.holders(position).is_empty())
     }
 
     pub(super) fn is_held_by(&self, position: usize, lease: &Lease) -> bool {
-        self.devices[position].holders.iter().any(|(holder, _)| holder.id == lease.id)
+        self.holders(position).iter().any(|(holder, _)| holder.id == lease.id)
     }
 
     /// The best guess at what the card at `position` holds.
     pub(crate) fn loaded(&self, position: usize) -> Option<&'a LoadedIp> {
         let device = &self.pool.devices()[position];
-        match self.devices[position].card {
+        match self.card(position) {
             Some(card) => card.design.guess(device, self.pool.is_fresh),
             None => device.ip.as_ref(),
         }
@@ -172,82 +290,21 @@ impl<'a> PoolView<'a> {
     /// The devices that must be inspected before one of them is granted.
     pub(crate) fn uninspected(&self) -> Vec<usize> {
         let is_open = |position: &usize| {
-            let device = &self.devices[*position];
-            self.pool.devices()[*position].healthy
-                && device.holders.is_empty()
-                && device.mark.is_none()
+            self.holders(*position).is_empty()
+                && self.pool.devices()[*position].healthy
+                && self.devices[*position].mark.is_none()
                 && !self.pool.conditions.contains_key(position)
         };
-        (0..self.devices.len()).filter(|_| self.pool.needs_inspection).filter(is_open).collect()
+        if self.pool.needs_inspection {
+            (0..self.size()).filter(is_open).collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// The leases that have anything here, each as often as it has.
     pub(super) fn leases(&self) -> impl Iterator<Item = &'a Lease> {
-        let holders = self.devices.iter().flat_map(|device| &device.holders);
+        let holders = self.holders.iter().flat_map(|holders| holders.iter());
         holders.map(|(lease, _)| *lease).chain(self.closed_by)
     }
-}
-
-/// Finds leased devices in a pool. A node that several devices have tells nothing.
-struct Index<'a> {
-    pool: &'a PoolDevices,
-    ids: HashMap<&'a DeviceId, usize>,
-    paths: OnceCell<HashMap<&'a Path, Option<usize>>>,
-    numbers: OnceCell<HashMap<NodeNumber, Option<usize>>>,
-}
-
-impl<'a> Index<'a> {
-    fn new(pool: &'a PoolDevices) -> Self {
-        let ids = pool.devices().iter().enumerate().map(|(at, device)| (&device.id, at)).collect();
-        Self { pool, ids, paths: OnceCell::new(), numbers: OnceCell::new() }
-    }
-
-    fn by_name(&self, leased: &LeasedDevice) -> Option<usize> {
-        self.ids.get(&leased.id).copied().filter(|_| leased.pool == self.pool.name)
-    }
-
-    /// Every device that the holder of `leased` may be using: the one of its name, the one at its
-    /// paths, and any that has numbers which it was given. None of them is free.
-    fn find(&self, leased: &LeasedDevice) -> Vec<usize> {
-        let (devices, numbers) = (self.pool.devices(), &self.pool.numbers);
-        let mut found = Vec::from_iter(self.by_name(leased));
-        let is_unchanged =
-            |at: &usize| devices[*at].nodes == leased.nodes && numbers[*at] == leased.numbers;
-        if leased.nodes.is_empty() || found.iter().any(is_unchanged) {
-            return found;
-        }
-        let paths = self.paths.get_or_init(|| {
-            sole_owners(devices.iter().map(|device| device.nodes.iter().map(|node| node.as_path())))
-        });
-        let at_its_paths = leased.nodes.iter().filter_map(|node| *paths.get(node.as_path())?);
-        found.extend(at_its_paths.filter(|at| are_one_device(&leased.nodes, &devices[*at].nodes)));
-
-        let owners = self.numbers.get_or_init(|| sole_owners(numbers.iter().map(Vec::clone)));
-        for (node, number) in leased.nodes.iter().zip(&leased.numbers) {
-            // Parts of one card may be in two pools, and then have a node in common.
-            let is_other_part = |at: &usize| {
-                leased.pool != self.pool.name
-                    && devices[*at].nodes.contains(node)
-                    && !are_one_device(&leased.numbers, &numbers[*at])
-            };
-            found.extend(owners.get(number).copied().flatten().filter(|at| !is_other_part(at)));
-        }
-        found.sort_unstable();
-        found.dedup();
-        found
-    }
-}
-
-/// For each node, the position of its device, unless several devices have it.
-pub(crate) fn sole_owners<N: Eq + Hash>(
-    devices: impl Iterator<Item = impl IntoIterator<Item = N>>,
-) -> HashMap<N, Option<usize>> {
-    let mut owners = HashMap::new();
-    for (position, nodes) in devices.enumerate() {
-        for node in nodes {
-            let owner = owners.entry(node).or_insert(Some(position));
-            *owner = owner.filter(|first| *first == position);
-        }
-    }
-    owners
 }

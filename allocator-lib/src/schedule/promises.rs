@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::calendar::{self, Calendar, Want};
 use super::decision::Decision;
-use super::forecast::{Blocker, Forecast, Line};
-use super::matching::suited;
+use super::forecast::{Forecast, Promise};
+use super::lines::Blocker;
 use super::pool_view::{PoolView, Slot};
 use super::snapshot::{Snapshot, Supposed};
 use super::tenure::Tenure;
@@ -54,7 +54,7 @@ pub(crate) fn extension<'a>(
         let is_hurt = |slot: &&Slot<'a>| {
             let mut claims = slot.booking.claims.iter().filter(|it| it.pool == view.pool.name);
             let has_one =
-                claims.any(|it| suited(it, view.pool).any(|at| view.is_held_by(at, lease)));
+                claims.any(|it| view.suited(it).iter().any(|at| view.is_held_by(at, lease)));
             has_one && slot.from < back && !slot.is_taken_by(lease)
         };
         with.extend(view.at_risk.iter().filter(is_hurt).copied().map(Blocker::Booking));
@@ -83,7 +83,7 @@ pub(crate) fn extension<'a>(
 fn wants_one_of(pools: &[PoolView<'_>], waiter: &Waiter, lease: &Lease) -> bool {
     waiter.claims.iter().any(|resolved| {
         let mut views = pools.iter().filter(|view| view.pool.name == resolved.claim.pool);
-        views.any(|view| suited(&resolved.claim, view.pool).any(|at| view.is_held_by(at, lease)))
+        views.any(|view| view.suited(&resolved.claim).iter().any(|at| view.is_held_by(at, lease)))
     })
 }
 
@@ -93,12 +93,12 @@ pub(crate) fn booking<'a>(
     booking: &'a Booking,
 ) -> Result<(), Objection<'a>> {
     let (slot, schedule) = (Slot::new(snapshot, booking), schedule(snapshot));
-    let (slots, forecast) = (calendar::slots(snapshot), Forecast::new(snapshot, &schedule));
-    let pools = schedule.pools.iter().zip(&forecast.lines).map(|(view, lines)| {
+    let (slots, promised) = (calendar::slots(snapshot), Forecast::promises(snapshot, &schedule));
+    let pools = schedule.pools.iter().zip(&promised).map(|(view, promised)| {
         let wants = |slot: &Slot<'a>| calendar::wants(snapshot, view, *slot);
         let others: Vec<_> = slots.iter().flat_map(wants).collect();
         let flaws = Calendar::new(snapshot, view, &others).flaws();
-        Booked { snapshot, view, lines, ours: wants(&slot), others, flaws }
+        Booked { snapshot, view, promised, ours: wants(&slot), others, flaws }
     });
     let pools: Vec<_> = pools.filter(|pool| !pool.ours.is_empty()).collect();
     pools.iter().try_for_each(|pool| pool.check_limits(slot))?;
@@ -121,7 +121,7 @@ pub(crate) fn booking<'a>(
 struct Booked<'s, 'a> {
     snapshot: &'s Snapshot<'a>,
     view: &'s PoolView<'a>,
-    lines: &'s [Line<'a>],
+    promised: &'s [Promise<'a>],
     ours: Vec<Want<'a>>,
     others: Vec<Want<'a>>,
     /// What the others lack even without it.
@@ -179,7 +179,7 @@ impl<'a> Booked<'_, 'a> {
 
     /// A booking is no way past the queue, so it gets no device before a waiter is done with it.
     fn free_from(&self, at: usize) -> Duration {
-        let promised = self.lines[at].promised.map(|(_, until)| until).unwrap_or_default();
+        let promised = self.promised[at].map(|(_, until)| until).unwrap_or_default();
         promised.max(calendar::free(self.snapshot, self.view, at, Tenure::promised))
     }
 
@@ -200,10 +200,10 @@ impl<'a> Booked<'_, 'a> {
             let device = &self.view.devices[at];
             let booked = device.booked.iter().filter(|it| it.overlaps(slot.from, slot.until));
             blockers.extend(booked.copied().map(Blocker::Booking));
-            let tenures = device.holders.iter().map(|(lease, _)| Tenure::of(self.snapshot, lease));
+            let tenures = self.view.tenures(self.snapshot, at);
             let late = tenures.filter(|it| it.promised().is_none_or(|time| time > from));
             blockers.extend(late.map(Blocker::Holder));
-            let promised = self.lines[at].promised.filter(|(_, until)| *until > from);
+            let promised = self.promised[at].filter(|(_, until)| *until > from);
             blockers.extend(promised.map(|(waiter, _)| Blocker::Waiter(waiter)));
         }
         blockers

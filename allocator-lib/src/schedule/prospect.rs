@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::calendar;
-use super::matching::suited;
 use super::pool_view::{DeviceView, Lending, PoolView, Slot};
 use super::snapshot::Snapshot;
 use super::tenure::{self, Leeway};
@@ -72,10 +71,11 @@ fn taken_up<'a>(
     let is_named = waiter.terms.booking.is_some();
     waiter.claims.iter().find_map(|resolved| {
         let view = pools.iter().find(|view| view.pool.name == resolved.claim.pool)?;
-        suited(&resolved.claim, view.pool).find_map(|at| {
+        view.bookings.iter().find(|it| calendar::is_meant_for(it.booking, waiter))?;
+        (view.suited(&resolved.claim) & &view.booked).into_iter().find_map(|at| {
             let device = &view.devices[at];
             let is_in_use = |slot: &Slot<'_>| {
-                device.holders.iter().any(|(it, _)| slot.is_taken_by(it) && !snapshot.is_over(it))
+                view.holders(at).iter().any(|(it, _)| slot.is_taken_by(it) && !snapshot.is_over(it))
             };
             let is_open = |slot: &Slot<'_>| {
                 slot.from <= snapshot.now && (resolved.claim.shared || !is_in_use(slot))
@@ -103,7 +103,7 @@ fn time_in(
     };
     let length = tenure::length(snapshot, waiter, time).unwrap_or(Duration::MAX);
     let end = slot.from.max(snapshot.now).saturating_add(length);
-    let devices = pools.iter().flat_map(|view| &view.devices);
+    let devices = pools.iter().flat_map(|view| view.booked.iter().map(|at| &view.devices[at]));
     let mut ours = devices.filter(|device| device.booked.iter().any(|it| it.is(&slot)));
     let is_followed = ours.any(|it| it.booked.iter().any(|next| next.overlaps(slot.until, end)));
     let is_near = |time| time <= rest.saturating_add(snapshot.rules.host().lapse_after);

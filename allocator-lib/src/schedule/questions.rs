@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::availability::{Availability, When};
+use super::availability::When;
 use super::decision::{Decision, Pick, Plan, Question};
+use super::device_set::DeviceSet;
 use super::planner::Planner;
 use crate::model::{Card, Lease, LeaseId, Waiter};
 
@@ -83,7 +84,7 @@ fn ids<'a>(leases: impl Iterator<Item = &'a Lease>) -> Vec<LeaseId> {
 fn inspection(planner: &Planner<'_, '_>) -> Option<Question> {
     planner.claims.iter().find_map(|claim| {
         let devices = planner.pools[claim.pool].uninspected();
-        let suits = |device: &usize| !matches!(claim.devices[*device], Availability::Mismatch(_));
+        let suits = |device: &usize| claim.suited.contains(*device);
         devices.iter().any(suits).then_some(Question::Inspect { pool: claim.pool, devices })
     })
 }
@@ -94,7 +95,7 @@ fn renames(planner: &Planner<'_, '_>, plan: &Plan) -> Option<Question> {
         let (view, capabilities) =
             (&planner.pools[pick.pool], planner.pools[pick.pool].pool.capabilities);
         (capabilities.programs || capabilities.clears)
-            && view.devices[pick.device].card.is_none_or(Card::is_forgotten)
+            && view.card(pick.device).is_none_or(Card::is_forgotten)
     };
     let is_open =
         !planner.snapshot.knows_renames && !planner.snapshot.state.ledger.cards.is_empty();
@@ -112,19 +113,18 @@ fn choice(planner: &Planner<'_, '_>, plan: &Plan) -> Option<Question> {
             return None;
         }
         let devices = found.devices();
-        let is_picked =
-            |picks: &[Pick], at| picks.iter().any(|it| it.pool == pool && it.device == at);
+        let picked = |picks: &[Pick]| -> DeviceSet {
+            picks.iter().filter(|it| it.pool == pool).map(|it| it.device).collect()
+        };
+        let (own, all) = (picked(ours), picked(&plan.picks));
+        let nodes: BTreeSet<_> = ours.iter().map(|it| devices[it.device].numa_node).collect();
         // A binding has been found for these devices' nodes, and perhaps for no others.
-        let is_near = |at: usize| {
-            plan.numa.is_none()
-                || ours.iter().any(|it| devices[it.device].numa_node == devices[at].numa_node)
-        };
+        let is_near = |at: usize| plan.numa.is_none() || nodes.contains(&devices[at].numa_node);
         let is_offered = |at: &usize| {
-            let has_failed = view.resolved.failed.contains(&devices[*at].id);
-            is_picked(ours, *at) || (is_near(*at) && !has_failed && !is_picked(&plan.picks, *at))
+            own.contains(*at) || (is_near(*at) && !view.has_failed(*at) && !all.contains(*at))
         };
-        let free: Vec<usize> = view.within(When::Now).filter(is_offered).collect();
-        let is_open = !planner.has_choice_among(claim, &free);
+        let free: Vec<usize> = view.within(When::Now).into_iter().filter(is_offered).collect();
+        let is_open = planner.choice_among(claim, &free).is_none();
         is_open.then_some(Question::Choose { claim, pool, free, count: ours.len() })
     })
 }

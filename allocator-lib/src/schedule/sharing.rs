@@ -27,7 +27,7 @@ impl PoolView<'_> {
             Some(bytes) => bytes.saturating_mul(WHOLE) / self.memory(position).max(1),
             None => WHOLE / self.slots(),
         };
-        let sharers = self.devices[position].holders.iter().filter(|(_, leased)| leased.shared);
+        let sharers = self.holders(position).iter().filter(|(_, leased)| leased.shared);
         let parts = sharers.map(|(_, leased)| part(leased).clamp(1, WHOLE));
         usize::try_from(parts.sum::<u64>()).unwrap_or(usize::MAX)
     }

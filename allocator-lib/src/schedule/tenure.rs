@@ -39,6 +39,13 @@ impl Leeway {
         leeway
     }
 
+    pub(super) fn of_lease(snapshot: &Snapshot<'_>, lease: &Lease) -> Self {
+        let pools = lease.devices.chunk_by(|a, b| a.pool == b.pool).map(|same| &same[0].pool);
+        let mut leeway = Self::new(snapshot, pools, &lease.owner, &lease.terms);
+        leeway.is_enforced &= lease.ending.as_ref().is_none_or(|it| it.stage != Stage::Stuck);
+        leeway
+    }
+
     pub(super) fn of_request(snapshot: &Snapshot<'_>, waiter: &Waiter) -> Self {
         Self::new(snapshot, waiter.pools(), &waiter.owner, &waiter.terms)
     }
@@ -64,9 +71,11 @@ pub(crate) struct Tenure<'a> {
 
 impl<'a> Tenure<'a> {
     pub(crate) fn of(snapshot: &Snapshot<'_>, lease: &'a Lease) -> Self {
-        let (pools, now) = (lease.devices.iter().map(|device| &device.pool), snapshot.now);
-        let mut leeway = Leeway::new(snapshot, pools, &lease.owner, &lease.terms);
-        leeway.is_enforced &= lease.ending.as_ref().is_none_or(|it| it.stage != Stage::Stuck);
+        Self::new(snapshot, lease, Leeway::of_lease(snapshot, lease))
+    }
+
+    pub(super) fn new(snapshot: &Snapshot<'_>, lease: &'a Lease, leeway: Leeway) -> Self {
+        let now = snapshot.now;
         let extended = snapshot.supposed.extended.filter(|(id, _)| **id == lease.id);
         // The clock of a lease starts once its devices are ready.
         let ahead = lease.terms.time.filter(|_| lease.is_being_made());

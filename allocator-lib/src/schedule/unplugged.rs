@@ -1,6 +1,7 @@
 //! Devices that are unplugged just now. Unlike other ill health, that is worth joining the queue for.
 
-use super::availability::{Availability, ClaimView, When};
+use super::availability::{Availability, When};
+use super::claim_view::ClaimView;
 use super::decision::{Reason, Shortage};
 use super::pool_view::PoolView;
 
@@ -16,13 +17,12 @@ pub(crate) fn is_for_plugging_in(
         if pool.capabilities.omits_unplugged && pool.devices().is_empty() {
             return claim.count;
         }
-        let all = claim.devices.iter().zip(pool.devices());
-        all.filter(|(it, device)| device.unplugged && matches!(it, Availability::Unhealthy(_)))
-            .count()
+        let unhealthy = claim.those(|it| matches!(it, Availability::Unhealthy(_)));
+        unhealthy.into_iter().filter(|at| pool.devices()[*at].unplugged).count()
     };
     let claims = || shortage.claims.iter().map(|claim| &claims[*claim]);
     matches!(shortage.reason, Reason::Devices { .. })
         && shortage.when == When::Never
         && claims().any(|claim| unplugged(claim) > 0)
-        && claims().all(|it| it.within(When::Later).count() + unplugged(it) >= it.count)
+        && claims().all(|it| it.within(When::Later).len() + unplugged(it) >= it.count)
 }

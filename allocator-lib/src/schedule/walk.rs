@@ -1,7 +1,10 @@
 //! The walk along the queue, which decides on each request in turn.
 
+use std::collections::BTreeSet;
+
 use super::availability::When;
 use super::decision::{Decision, Plan, Question, Reason, Schedule, Shortage, Way};
+use super::groups::Groups;
 use super::keep::Claimed;
 use super::planner::Planner;
 use super::pool_view::PoolView;
@@ -12,8 +15,9 @@ use crate::model::{LeaseId, Waiter};
 /// Decides for the queue. If the snapshot has a request of its own, that takes its place there, and
 /// is the last to be decided: those behind it can't change what it gets.
 pub(crate) fn schedule<'a>(snapshot: &Snapshot<'a>) -> Schedule<'a> {
-    let mut pools: Vec<_> = snapshot.pools.iter().map(|it| PoolView::new(snapshot, it)).collect();
+    let mut pools = PoolView::all(snapshot);
     calendar::enter(snapshot, &mut pools);
+    pools.iter_mut().for_each(|view| view.groups = Groups::new(snapshot, view));
     let (mut decisions, mut claims, mut claimed) = (Vec::new(), Vec::new(), Claimed::default());
     for waiter in snapshot.queue() {
         let decision = if waiter.cancelled {
@@ -44,11 +48,13 @@ pub(crate) fn needless(snapshot: &Snapshot<'_>) -> Vec<LeaseId> {
     let ending = leases.filter(|lease| lease.ending.is_some() && !lease.is_releasing());
     let mut ids: Vec<_> = ending.map(|lease| lease.id.clone()).collect();
     if !ids.is_empty() {
+        let mut needed = BTreeSet::new();
         for (_, decision) in schedule(snapshot).decisions {
             if let Decision::Wait(wait) = decision {
-                ids.retain(|id| !wait.ends.iter().any(|end| end.lease.id == *id));
+                needed.extend(wait.ends.iter().map(|end| &end.lease.id));
             }
         }
+        ids.retain(|id| !needed.contains(id));
     }
     ids
 }

@@ -3,6 +3,7 @@
 //! It watches the nearest waiters ahead, and the holders of only those devices that are not kept for
 //! one of them. So a long queue has few watchers for each holder.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::availability::{Availability, When};
@@ -28,19 +29,20 @@ pub(super) fn wait<'a>(
     for claim in shortage.claims.iter().map(|claim| &planner.claims[*claim]) {
         let view = &planner.pools[claim.pool];
         leases.extend(view.closed_by);
-        for (availability, device) in claim.devices.iter().zip(&view.devices) {
+        for (at, availability) in claim.contested(view) {
+            let (device, holders) = (&view.devices[at], view.holders(at).iter().map(|it| it.0));
             match availability {
                 Availability::Spared => until = until.min(waiter.began + waiter.settle),
-                Availability::Mismatch(_) | Availability::Failed | Availability::Booked(_) => {}
+                Availability::Failed | Availability::Booked(_) => {}
                 _ if device.kept.is_some() && device.is_anothers(waiter) => {}
                 _ if device.is_anothers(waiter) => {
                     heirs.extend(device.heir);
-                    leases.extend(device.holders.iter().map(|(lease, _)| *lease));
+                    leases.extend(holders);
                 }
                 Availability::Unhealthy(_) | Availability::InUse(_) | Availability::Awaited(_) => {
                     polls = true;
                 }
-                _ => leases.extend(device.holders.iter().map(|(lease, _)| *lease)),
+                _ => leases.extend(holders),
             }
         }
     }
@@ -53,8 +55,11 @@ pub(super) fn wait<'a>(
         Reason::Numa(_) => leases.extend(all.filter(|lease| lease.numa.is_some())),
         _ => {}
     }
-    let joined: Vec<_> = leases.iter().filter(|it| it.is_joined).map(|it| &it.id).collect();
-    leases.extend(joined.into_iter().flat_map(|id| planner.snapshot.state.ledger.with_joiners(id)));
+    let joined: BTreeSet<_> = leases.iter().filter(|it| it.is_joined).map(|it| &it.id).collect();
+    if !joined.is_empty() {
+        let all = planner.snapshot.state.ledger.leases.iter();
+        leases.extend(all.filter(|it| it.joins.as_ref().is_some_and(|id| joined.contains(id))));
+    }
     leases.sort_by_key(|lease| &lease.id);
     leases.dedup_by_key(|lease| &lease.id);
 
@@ -62,7 +67,8 @@ pub(super) fn wait<'a>(
         |(_, it): &&(_, Decision<'_>)| !matches!(it, Decision::Absent | Decision::Cancelled);
     let nearest_first = || ahead.iter().rev().filter(is_there).map(|(other, _)| *other);
     let nearest_for = |pool| nearest_first().find(|other| other.pools().any(|it| it == pool));
-    let nearest_for_room = nearest_first().find(|other| waiter.binds() && other.binds());
+    let nearest_for_room =
+        waiter.binds().then(|| nearest_first().find(|other| other.binds())).flatten();
     let mut waiters: Vec<_> = waiter.pools().filter_map(nearest_for).collect();
     let is_head = waiters.len() < waiter.claims.len() || waiter.claims.len() > 1;
     heirs.dedup_by_key(|heir| &heir.id);
@@ -89,8 +95,7 @@ pub(super) fn wait<'a>(
 /// head of a queue looks then, and wakes the rest.
 fn booking_times(planner: &Planner<'_, '_>, is_head: bool) -> impl Iterator<Item = Duration> {
     let (snapshot, leeway) = (planner.snapshot, planner.prospect.leeway);
-    let devices = planner.claims.iter().flat_map(|claim| &planner.pools[claim.pool].devices);
-    let slots = devices.flat_map(|device| &device.booked);
+    let slots = planner.claims.iter().flat_map(|claim| &planner.pools[claim.pool].bookings);
     slots.filter(move |it| is_head || is_meant_for(it.booking, planner.waiter)).flat_map(
         move |slot| {
             let ends =

@@ -4,14 +4,17 @@
 //! is ended for a request that a cap, a booking or a full NUMA node would still hold back.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::availability::{Availability, When};
+use super::calendar::is_meant_for;
 use super::decision::{End, Reason, Shortage, Way};
 use super::planner::Planner;
+use super::pool_view::PoolView;
 use super::snapshot::{Snapshot, Supposed};
 use super::tenure::{Leeway, MARGIN, Tenure};
-use crate::model::{EndReason, Lease};
+use crate::model::{EndReason, Lease, LeaseId};
 
 /// A booking cuts the notice of a holder that has overstayed, but not below this.
 const LEAST_NOTICE: Duration = Duration::from_secs(60);
@@ -87,9 +90,12 @@ pub(super) fn holders<'a>(planner: &Planner<'_, 'a>, shortage: &Shortage) -> Vec
         return holders;
     }
     for claim in shortage.claims.iter().map(|claim| &planner.claims[*claim]) {
-        for (availability, device) in claim.devices.iter().zip(&planner.pools[claim.pool].devices) {
-            if matches!(availability, Availability::Held) && !device.is_anothers(planner.waiter) {
-                holders.extend(device.holders.iter().map(|(lease, _)| *lease));
+        let view = &planner.pools[claim.pool];
+        for (at, availability) in claim.contested(view) {
+            if matches!(availability, Availability::Held)
+                && !view.devices[at].is_anothers(planner.waiter)
+            {
+                holders.extend(view.holders(at).iter().map(|(lease, _)| *lease));
             }
         }
     }
@@ -97,10 +103,14 @@ pub(super) fn holders<'a>(planner: &Planner<'_, 'a>, shortage: &Shortage) -> Vec
     holders
 }
 
+/// How many devices the claims are short of, each by itself.
+fn lacking(planner: &Planner<'_, '_>, claims: &[usize]) -> usize {
+    let claims = claims.iter().map(|claim| &planner.claims[*claim]);
+    claims.map(|it| it.count.saturating_sub(it.within(When::Soon).len())).sum()
+}
+
 fn rivals<'a>(planner: &Planner<'_, 'a>, shortage: &Shortage) -> Vec<Rival<'a>> {
-    let claims = shortage.claims.iter().map(|claim| &planner.claims[*claim]);
-    let lacking = claims.map(|it| it.count.saturating_sub(it.within(When::Soon).count()));
-    let lacking = lacking.sum::<usize>().max(1);
+    let lacking = lacking(planner, &shortage.claims).max(1);
     let mut holders = holders(planner, shortage);
     holders.sort_by_key(|lease| &lease.id);
     let each = holders.chunk_by(|a, b| a.id == b.id);
@@ -121,9 +131,12 @@ fn rival<'a>(planner: &Planner<'_, 'a>, lease: &'a Lease, worth: usize) -> Optio
         return Some(Rival { lease, course, end, leeway, leaves, latest, is_outlasted, worth });
     };
 
-    let devices = planner.pools.iter().flat_map(|view| &view.devices);
-    let held = devices.filter(|device| device.holders.iter().any(|(it, _)| it.id == lease.id));
-    let booking = held.flat_map(|device| &device.booked).find(|it| planner.prospect.takes_up(it));
+    let booking = planner.prospect.booking.filter(|ours| {
+        planner.pools.iter().any(|view| {
+            let is_ours = |at: &usize| view.devices[*at].booked.iter().any(|it| it.is(ours));
+            view.booked.iter().filter(is_ours).any(|at| view.is_held_by(at, lease))
+        })
+    });
     let mut leeway = tenure.leeway;
     if let Some(slot) = booking.filter(|_| reason == EndReason::Overdue) {
         // Its time was granted to end before this hour.
@@ -132,7 +145,7 @@ fn rival<'a>(planner: &Planner<'_, 'a>, lease: &'a Lease, worth: usize) -> Optio
     }
     let heir = lease.ending.as_ref().map(|ending| &ending.heir);
     let is_ours = heir == Some(&waiter.id);
-    let is_anothers = planner.claimed.ends.contains(&&lease.id)
+    let is_anothers = planner.claimed.ends.contains(&lease.id)
         || heir.is_some_and(|heir| !is_ours && snapshot.present(heir).is_some());
     let leaves = tenure.kill_at().unwrap_or(leeway.after(now));
     let can_be_signalled = !lease.is_being_made() && !lease.is_pending();
@@ -159,31 +172,41 @@ fn fewest<'a>(
     claims: &[usize],
     rivals: Vec<Rival<'a>>,
 ) -> Option<Vec<Rival<'a>>> {
-    let is_enough = |rivals: &[Rival<'a>]| {
+    if rivals.is_empty() {
+        return None;
+    }
+    let tally = Tally::new(planner, claims);
+    let suffice = |rivals: &[Rival<'a>]| {
         !rivals.is_empty() && without(planner, rivals, |it| it.could_start_soon(claims))
     };
     // A way that has been taken is kept while it leads there, or its endings would be in vain.
     let soon = planner.prospect.leeway.after(planner.snapshot.now);
     let inherits = &planner.snapshot.state.ledger.turn(&planner.waiter.id).inherits;
+    let inherits: BTreeSet<_> = inherits.iter().map(|it| (&it.pool, &it.id)).collect();
     let is_taken = |rival: &Rival<'a>| {
-        let has_ours = inherits.iter().any(|device| rival.lease.holds(&device.pool, &device.id));
+        let has_ours = rival.lease.devices.iter().any(|it| inherits.contains(&(&it.pool, &it.id)));
         has_ours && rival.is_outlasted && (rival.course != Course::Expires || rival.leaves <= soon)
     };
     let (mut chosen, mut rest): (Vec<_>, Vec<_>) = rivals.into_iter().partition(is_taken);
-    if !is_enough(&chosen) {
+    if tally.of(&chosen) < tally.least || !suffice(&chosen) {
         chosen.extend(rest.extract_if(.., |it| it.is_outlasted && it.course != Course::Expires));
     }
     rest.sort_by_key(|rival| Reverse(rival.leaves));
-    while !is_enough(&chosen) {
-        chosen.push(rest.pop()?);
+    let mut freed = tally.of(&chosen);
+    while freed < tally.least || !suffice(&chosen) {
+        let next = rest.pop()?;
+        freed += tally.of(&[next]);
+        chosen.push(next);
+    }
+    if chosen.len() == 1 {
+        return Some(chosen);
     }
     // Spared first are those who free the least, then those who are not low, and then the oldest.
+    let leases = planner.snapshot.state.ledger.leases.iter().enumerate();
+    let places: HashMap<_, _> = leases.map(|(place, lease)| (&lease.id, place)).collect();
     chosen.sort_by_cached_key(|rival| {
         let (lease, is_ours) = (rival.lease, rival.end.is_some());
-        let age = (
-            lease.began,
-            planner.snapshot.state.ledger.leases.iter().position(|it| it.id == lease.id),
-        );
+        let age = (lease.began, places.get(&lease.id));
         (
             rival.is_outlasted,
             rival.course,
@@ -194,21 +217,57 @@ fn fewest<'a>(
             age,
         )
     });
-    // In a large pool most can stay, and halving finds them quickly.
-    while let half @ 1.. = chosen.len() / 2
-        && is_enough(&chosen[half..])
-    {
-        chosen.drain(..half);
-    }
-    let mut next = 0;
+    // In a large pool many can stay, so they are tried in runs that grow while that works.
+    let (mut next, mut run) = (0, chosen.len() / 2);
     while next < chosen.len() {
-        let spared = chosen.remove(next);
-        if !is_enough(&chosen) {
-            chosen.insert(next, spared);
+        let spared = next..chosen.len().min(next + run);
+        let left = freed - tally.of(&chosen[spared.clone()]);
+        if left >= tally.least && suffice(&[&chosen[..next], &chosen[spared.end..]].concat()) {
+            (freed, run) = (left, (2 * run).min((chosen.len() - spared.len()) / 2).max(1));
+            chosen.drain(spared);
+        } else if run > 1 {
+            run /= 2;
+        } else {
             next += 1;
         }
     }
     Some(chosen)
+}
+
+/// Tells by counting that some rivals are too few, which spares asking the planner about each.
+#[derive(Default)]
+struct Tally<'a> {
+    /// They must free at least so many devices, which count once for each claim that they suit.
+    least: usize,
+    frees: HashMap<&'a LeaseId, usize>,
+}
+
+impl<'a> Tally<'a> {
+    fn new(planner: &Planner<'_, 'a>, claims: &[usize]) -> Self {
+        let mut tally = Self { least: lacking(planner, claims), ..Self::default() };
+        let claims = || claims.iter().map(|it| &planner.claims[*it]);
+        // A holder that leaves can open a booking, or change how many parts `all` means.
+        let may_open_more = |view: &PoolView<'_>| {
+            !view.on_demand.is_empty()
+                || view.bookings.iter().any(|it| is_meant_for(it.booking, planner.waiter))
+        };
+        let mut pools = planner.claims.iter().map(|claim| &planner.pools[claim.pool]);
+        if tally.least <= 1 || pools.any(may_open_more) {
+            return Self::default();
+        }
+        for claim in claims() {
+            for (lease, _) in
+                claim.suited.iter().flat_map(|at| planner.pools[claim.pool].holders(at))
+            {
+                *tally.frees.entry(&lease.id).or_default() += 1;
+            }
+        }
+        tally
+    }
+
+    fn of(&self, rivals: &[Rival<'_>]) -> usize {
+        rivals.iter().filter_map(|rival| self.frees.get(&rival.lease.id)).sum()
+    }
 }
 
 /// Asks the planner of a host that `rivals` have left.

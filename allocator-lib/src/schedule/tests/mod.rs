@@ -3,6 +3,7 @@
 mod bookings;
 mod devices;
 mod endings;
+mod growth;
 mod model;
 mod order;
 mod pieces;
