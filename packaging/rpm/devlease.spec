@@ -3,11 +3,11 @@
 # Pack them as they are, in a form that an old rpm can read.
 %global __os_install_post %{nil}
 %global _build_id_links none
-%global _binary_payload w6.gzdio
+%global _binary_payload w%{devlease_compression}.gzdio
 
 Name: devlease
 Version: %{devlease_version}
-Release: 1
+Release: %{devlease_release}
 Summary: %{devlease_summary}
 License: Apache-2.0
 Packager: %{devlease_packager}
