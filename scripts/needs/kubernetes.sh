@@ -4,5 +4,5 @@
 
 setup_kubernetes() {
     setup_test
-    conda_env conda-kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd
+    conda_env conda-kubernetes kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd
 }
