@@ -1,7 +1,7 @@
 # Each target installs what it needs and this Debian host lacks. Those that run containers need
 # root, and use sudo if they don't have it.
 
-.PHONY: build demo test test-k8s test-vm lint docs bench fuzz package test-package
+.PHONY: build demo test test-k8s test-vm lint docs bench storm fuzz package test-package
 
 build:
 	cargo build --locked --release
@@ -41,6 +41,13 @@ bench: build
 	scripts/setup slurm
 	scripts/cargo-as-root bench --locked -p allocator-lib -p test-bundles --bench '*'
 	cargo test --locked --release -p allocator-lib --lib trace_is_replayed -- --ignored --nocapture
+
+# DEVLEASE_BIN_DIR, an absolute path, names other programs than the checkout's.
+OPERATIONS = 1000000
+SEED = 1
+storm: $(if $(DEVLEASE_BIN_DIR),,build)
+	scripts/setup test
+	scripts/cargo-as-root bench --locked -p test-bundles --bench kills -- light $(OPERATIONS) $(SEED)
 
 fuzz:
 	scripts/fuzz

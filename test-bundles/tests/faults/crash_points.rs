@@ -46,7 +46,7 @@ fn at_each(points: &[&[&str]], crash: impl Fn(&Rig, &str)) {
 }
 
 fn bundle(rig: &Rig, way: Way, ip: &str) -> Bundle {
-    way.bundle(&rig.host, &format!("fpga,ip={ip},wait=2m"), &workload(ip, 1))
+    way.bundle(&rig.host, &format!("fpga,ip={ip},wait=2m"), &workload(ip))
 }
 
 #[track_caller]
@@ -90,7 +90,8 @@ fn wrapper_may_be_killed_at_any_step_of_a_run() {
 fn container_of_a_killed_create_keeps_its_card_and_can_be_started() {
     at_each(&[&["runtime-ended"]], |rig, point| {
         let (wrapper, id) = (rig.host.wrapper(), rig.host.id("orphan"));
-        let bundle = rig.host.bundle(&workload("vadd", 9999)).request("fpga,ip=vadd");
+        let script = format!("sleep 86400 | {}", workload("vadd"));
+        let bundle = rig.host.bundle(&script).request("fpga,ip=vadd");
         assert_killed(&mut wrapper.launch("create", &bundle, &id), point);
         assert_mentions(&wrapper.refusal(&rig.host.idle_bundle().request("fpga")), &[&id]);
         wrapper.command(&["start", &id]).ok();

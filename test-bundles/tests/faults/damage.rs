@@ -53,7 +53,7 @@ fn damaged_ledger_grants_nothing_is_kept_and_is_rebuilt_with_its_holders() {
 fn containers_that_are_deleted_during_the_damage_are_cleaned_up_after_by_the_rebuild() {
     let rig = Rig::new(Runtime::default(), 2);
     let holders = Way::BOTH.map(|way| {
-        way.runner(&rig.host).start(&way.bundle(&rig.host, "fpga,ip=vadd", &workload("vadd", 1)))
+        way.runner(&rig.host).start(&way.bundle(&rig.host, "fpga,ip=vadd", &workload("vadd")))
     });
     spoil(&rig.host, "ledger.json");
     for holder in holders {

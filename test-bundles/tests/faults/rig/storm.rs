@@ -1,261 +1,163 @@
-//! Containers and users' commands come and go on a few cards, while devlease is killed at random.
+//! Runs the storm in rounds on one store. After each the host must be clean, and the log is judged.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 use std::{fmt, fs, thread};
 
-use rustix::process::Signal;
-use serde_json::{Value, json};
-use test_bundles::{Bundle, Cgroups, Generation, Job, Run, Runner, Runtime, program, wait_until};
+use test_bundles::{Cgroups, Run, Runtime, wait_until};
 
-use super::brokered::Brokered;
-use super::{Rig, workload};
+use super::{Rig, judge};
 
-const WORKERS: u64 = 4;
-const CARDS: usize = 4;
+/// The calls that the storm makes in a round. The hooks that a runtime calls come on top.
+const ROUND: u64 = 5_000;
 
-/// Enough that a workload that nobody deletes is still at work when its cards are given away.
-const LONG_LIFE: u64 = 200;
+/// A store at rest has its ledger, history, marks, bookings and caches, whatever it has been through.
+const MOST_FILES: usize = 64;
 
-/// What a storm did.
+/// A host for the storm, and what that has done so far.
+pub(crate) struct Storm {
+    rig: Rig,
+    runtime: PathBuf,
+    has_fence: bool,
+    pub(crate) tally: Tally,
+}
+
+/// How many lines of the log there were with each first word and subject.
 #[derive(Default)]
-pub(crate) struct Counts {
-    /// How many commands of each kind ran, and in how many of them devlease was killed.
-    commands: BTreeMap<String, (u64, u64)>,
-    /// The leases on which a workload ran.
-    pub(crate) workloads: usize,
-}
+pub(crate) struct Tally(BTreeMap<(String, String), u64>);
 
-impl Counts {
-    pub(crate) fn operations(&self) -> u64 {
-        self.commands.values().map(|(ran, _)| ran).sum()
+impl Storm {
+    /// On a real runtime, or else on the light one.
+    pub(crate) fn on(real: Option<Runtime>) -> Self {
+        let layout = real.unwrap_or_else(Runtime::fenced);
+        let mut rig = Rig::without_pools(layout);
+        let runtime = real.map_or_else(|| rig.host.path("rig/rig"), Runtime::path);
+        let times = "notice = \"0s\"\ngrace = \"20ms\"\n";
+        let (fpga, lab) = (rig.add_cards("fpga", "c", 6), rig.add_cards("lab", "l", 6));
+        let farm = rig.add_cards("farm", "f", 48);
+        // The same files and nodes, for pools that have no vendor to call.
+        let [nic, cam] = [("nic", 48), ("cam", 3)].map(|(pool, count)| {
+            rig.add_cards(pool, pool, count);
+            rig.host.static_pool(pool, count)
+        });
+        let (host, pools) = (&rig.host, format!("{fpga}{times}{lab}{farm}{nic}{cam}"));
+        host.configure(&format!("runtime = {runtime:?}\n{pools}max_shared = 2"));
+        // This puts the programs and the config where ordinary users find them.
+        host.person("operator");
+        // The host's folder moves into memory, since a disk would take most of the time.
+        let furnish = r#"set -e
+            for uid in 62000 62001 62002; do echo "u$uid:x:$uid:$uid::/:/bin/sh" >>/etc/passwd; done
+            chmod 666 rig/log
+            mount --mkdir -t tmpfs -o mode=755 storm /run/storm
+            cp -a . /run/storm
+            mount --move /run/storm "$PWD""#;
+        host.shell(furnish).ok();
+        Self { rig, runtime, has_fence: layout.cgroups == Cgroups::V2, tally: Tally::default() }
     }
 
-    pub(crate) fn kills(&self) -> u64 {
-        self.commands.values().map(|(_, killed)| killed).sum()
-    }
-
-    fn add(&mut self, kind: String, (ran, killed): (u64, u64)) {
-        let count = self.commands.entry(kind).or_default();
-        *count = (count.0 + ran, count.1 + killed);
-    }
-}
-
-impl fmt::Display for Counts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (operations, kills, workloads) = (self.operations(), self.kills(), self.workloads);
-        write!(f, "{operations} operations, {kills} kills, {workloads} workloads")?;
-        self.commands.iter().try_for_each(|(kind, (ran, killed))| {
-            write!(f, "\n  {kind:<16}{ran:>6}, {killed:>5} killed")
-        })
-    }
-}
-
-/// Runs at least this many `create`, `run` and `delete` commands, and panics if an invariant is
-/// broken. The seed settles what is asked and what is killed; where a kill lands is up to the machine.
-pub(crate) fn storm(runtime: Runtime, operations: u64, seed: u64) -> Counts {
-    let rig = Rig::new(runtime, CARDS);
-    let (brokered, mut total) =
-        (Brokered::new(&rig, runtime.cgroups == Cgroups::V2), Counts::default());
-    thread::scope(|scope| {
-        let (rig, brokered) = (&rig, &brokered);
-        let work =
-            |index| move || Worker::new(rig, brokered, seed * WORKERS + index).work(operations);
-        let workers: Vec<_> = (0..WORKERS).map(|index| scope.spawn(work(index))).collect();
-        for worker in workers {
-            let counts = worker.join().expect("a worker");
-            counts.commands.into_iter().for_each(|(kind, count)| total.add(kind, count));
-        }
-    });
-    total.workloads = rig.check();
-    total
-}
-
-/// Runs one container after another, as an engine would.
-struct Worker<'r> {
-    rig: &'r Rig,
-    brokered: &'r Brokered<'r>,
-    bundle: Bundle,
-    blank_spec: Value,
-    random: u64,
-    /// For each kind of command, the time within which it is killed.
-    reach: BTreeMap<String, Duration>,
-    counts: Counts,
-}
-
-impl<'r> Worker<'r> {
-    fn new(rig: &'r Rig, brokered: &'r Brokered<'r>, seed: u64) -> Self {
-        let bundle = rig.host.idle_bundle();
-        let (blank_spec, reach, counts) = (bundle.spec(), BTreeMap::new(), Counts::default());
-        Self { rig, brokered, bundle, blank_spec, random: seed, reach, counts }
-    }
-
-    fn work(mut self, operations: u64) -> Counts {
-        while self.counts.operations() < operations.div_ceil(WORKERS) {
-            if self.below(3) == 0 { self.one_command() } else { self.one_container() }
-        }
-        self.counts
-    }
-
-    /// The high bits of Knuth's MMIX generator.
-    fn below(&mut self, limit: u64) -> u64 {
-        self.random = self.random.wrapping_mul(6364136223846793005);
-        self.random = self.random.wrapping_add(1442695040888963407);
-        (self.random >> 33) % limit
-    }
-
-    /// An ordinary user's `devlease run`, in which either its own supervisor or the broker is killed.
-    fn one_command(&mut self) {
-        let ip = if self.below(2) == 0 { "vadd" } else { "gzip" };
-        let request = format!("fpga={},ip={ip},wait=2m", 1 + self.below(2));
-        let (victim, done) = (self.below(3), self.bundle.path().join("done"));
-        let kind = ["user run", "broker worker", "broker"][usize::try_from(victim).unwrap()];
-        let delay = self.doom(kind);
-        let stay = format!("; echo on $DEVLEASE_NODES; until [ -e {done:?} ]; do sleep 0.01; done");
-        let script = workload(ip, 1) + if delay.is_none() { &stay } else { "" };
-        let _ = fs::remove_file(&done);
-        let mut job = self.brokered.run(self.below(3), &request, &script).job();
-
-        let mut was_hit = false;
-        if let Some(delay) = delay {
-            was_hit = outlasts(&mut job, delay);
-            match victim {
-                0 => job.signal(Signal::KILL),
-                _ => self.brokered.kill(victim == 2),
+    /// Makes at least this many calls of devlease's programs, and panics if an invariant is broken.
+    /// The seed settles the choices. Where a kill lands, and so what follows it, is up to the machine.
+    pub(crate) fn rage(&mut self, operations: u64, seed: u64) {
+        let began = Instant::now();
+        for round in seed * 100_001.. {
+            match operations.saturating_sub(self.tally.total("call")) {
+                0 => return,
+                left => self.round(left.min(ROUND), round),
             }
-            self.aim(kind, was_hit);
-        } else {
-            wait_until("the command has its cards", || {
-                !job.is_running() || job.stdout().ends_with('\n')
-            });
-            if let Some(nodes) = job.stdout().trim().strip_prefix("on ") {
-                self.brokered.assert_fenced(nodes);
-            }
-            fs::write(&done, "").unwrap();
+            let [done, kills] = ["call", "kill"].map(|verb| self.tally.total(verb));
+            let cpu = self.cpu_seconds().map(|it| format!(", {it:.0} s of CPU"));
+            let (time, cpu) = (began.elapsed(), cpu.unwrap_or_default());
+            println!("{done:>9} operations, {kills} kills, {time:.0?}{cpu}");
         }
-        let outcome = job.wait();
-        // Anybody's worker may have been killed, and there may be no broker just now.
-        let has_lost_broker =
-            outcome.status.code() == Some(125) && outcome.stderr.contains("the broker");
-        if !has_lost_broker && outcome.status.signal() != Some(Signal::KILL.as_raw()) {
-            outcome.ok();
-        }
-        self.counts.add(kind.into(), (1, was_hit.into()));
     }
 
-    fn one_container(&mut self) {
+    fn round(&mut self, calls: u64, seed: u64) {
+        let Self { rig, runtime, has_fence, tally } = self;
+        let mut storm = rig.host.command(rig.host.path("rig/rig"));
+        storm.arg("storm").arg(runtime);
+        storm.args([has_fence.to_string(), calls.to_string(), seed.to_string()]);
+        let status = storm.status().unwrap();
+        let fault = || rig.log().lines().find(|it| it.starts_with("fault")).map(String::from);
+        assert!(status.success(), "{}", fault().unwrap_or(status.to_string()));
+
+        // A killed program leaves hooks and vendors' calls that finish by themselves.
+        let orphans = r"for it in /proc/[0-9]*; do
+                [ $it/ns/net -ef /proc/$$/ns/net ] && grep -sxE 'devlease.*|rig' $it/comm
+            done; true";
+        wait_until("no process is left", || rig.host.shell(orphans).ok().is_empty());
+        rig.assert_free();
+        let log = rig.log();
+        let (verdict, kills_before) = (judge(&log), tally.total("kill"));
+        tally.count(&log);
+        let kills = tally.total("kill") - kills_before;
+        assert!(verdict.repeated as u64 <= kills, "more clean-ups were repeated than cut short");
+        tally.add("saw", "leases cleaned up", verdict.cleaned_up as u64);
+        tally.add("saw", "clean-ups repeated", verdict.repeated as u64);
+
+        let files = rig.host.shell("find state /run/devlease.copies").ok();
+        assert!(files.lines().count() <= MOST_FILES, "the store grows:\n{files}");
+        if *has_fence {
+            let cgroups = "find /sys/fs/cgroup -name 'devlease-*'";
+            assert_eq!(rig.host.shell(cgroups).ok(), "", "cgroups are left");
+        }
+        fs::write(rig.host.inside(rig.host.path("rig/log")), "").unwrap();
+    }
+
+    /// What all the host's processes have used, the rig's too, if cgroup v2 can tell.
+    fn cpu_seconds(&self) -> Option<f64> {
+        let root = self.has_fence.then(|| self.rig.host.cgroup_root())?;
+        let stat = fs::read_to_string(root.join("cpu.stat")).ok()?;
+        let used = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
+        Some(used.parse::<f64>().ok()? / 1e6)
+    }
+}
+
+impl Drop for Storm {
+    fn drop(&mut self) {
         let host = &self.rig.host;
-        let hooked = self.below(3) == 0;
-        let runner = if hooked { host.runtime() } else { host.wrapper() };
-        let verb = if self.below(3) == 0 { "run" } else { "create" };
-        let (id, ip) = (host.id(verb), if self.below(2) == 0 { "vadd" } else { "gzip" });
-
-        // Every request waits, so one that isn't killed must succeed.
-        let request = format!("fpga={},ip={ip},wait=2m", 1 + self.below(2));
-        let beats = if verb == "run" { 1 + self.below(2) } else { LONG_LIFE };
-        let mut spec = self.blank_spec.clone();
-        spec["annotations"] = json!({ "devlease.io/request": request });
-        spec["process"]["args"] = json!(["sh", "-c", workload(ip, beats)]);
-        if hooked {
-            spec["hooks"] =
-                json!({"prestart": self.hook("prestart"), "poststop": self.hook("poststop")});
+        let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(host.name());
+        if thread::panicking() && host.command("cp").args(["-a", "."]).arg(&kept).status().is_ok() {
+            eprintln!("The store, the specs and the round's rig/log are in {}", kept.display());
         }
-        fs::write(self.bundle.config(), spec.to_string()).unwrap();
-
-        let mut launch = runner.command(&[verb, "--bundle"]);
-        launch.arg(self.bundle.path());
-        if self.below(2) == 0 {
-            // A new name each time, since runc stumbles on the draft that a killed runc has left.
-            launch.arg("--pid-file").arg(self.bundle.path().join(&id));
-        }
-        let was_killed = self.operate(hooked, verb, launch.arg(&id));
-        if verb == "create" {
-            // A container that a killed wrapper has left must be as safe to start as any other.
-            let start = runner.command(&["start", &id]).outcome();
-            if start.status.success() {
-                thread::sleep(Duration::from_millis(self.below(100)));
-            } else if !was_killed {
-                start.ok();
-            }
-        }
-        if verb == "create" || was_killed {
-            self.delete(&runner, hooked, &id);
-        }
-    }
-
-    fn delete(&mut self, runner: &Runner<'_>, hooked: bool, id: &str) {
-        while self.operate(hooked, "delete", &mut runner.command(&["delete", "--force", id])) {}
-    }
-
-    /// The runtime starts a hook, so `timeout` kills it. How it ended goes to the file `hooks`.
-    /// The script outlasts crun's writing of the state, as a `Host::hook_script` does.
-    fn hook(&mut self, stage: &str) -> Value {
-        let delay = self.doom(stage).map_or(0.0, |delay| delay.as_secs_f64().max(1e-6));
-        let (config, record) = (self.rig.host.config(), self.bundle.path().join("hooks"));
-        let script = format!(
-            "{:?} --foreground -s KILL {delay:.6} {:?} --config {config:?} {stage}
-            code=$?; cat >/dev/null; echo {stage} {delay} $code >>{record:?}; exit $code",
-            Generation::Old.tool("timeout"),
-            program("devlease-hook"),
-        );
-        json!([{"path": "/bin/sh", "args": ["sh", "-c", script], "env": ["PATH=/usr/bin:/bin"]}])
-    }
-
-    /// Runs a command, which must succeed unless devlease is killed in it. Returns whether it was.
-    fn operate(&mut self, hooked: bool, verb: &str, command: &mut Command) -> bool {
-        let delay = if hooked { None } else { self.doom(verb) };
-        let mut job = command.job();
-        if delay.is_some_and(|delay| outlasts(&mut job, delay)) {
-            job.signal(Signal::KILL);
-        }
-        let outcome = job.wait();
-        let mut was_killed = outcome.status.signal() == Some(Signal::KILL.as_raw());
-        if delay.is_some() {
-            self.aim(verb, was_killed);
-        }
-        let record = self.bundle.path().join("hooks");
-        for line in fs::read_to_string(&record).unwrap_or_default().lines() {
-            let [stage, delay, code] = Vec::from_iter(line.split(' '))[..] else {
-                panic!("{line}")
-            };
-            // 124 is for a hook that ended just as its time was up.
-            let hit = matches!(code, "137" | "124");
-            was_killed |= hit;
-            if delay != "0" {
-                self.aim(stage, hit);
-            }
-        }
-        let _ = fs::remove_file(record);
-        if !was_killed {
-            outcome.ok();
-        }
-        let way = if hooked { "hooks" } else { "wrapper" };
-        self.counts.add(format!("{way} {verb}"), (1, was_killed.into()));
-        was_killed
-    }
-
-    /// When to kill a command of this kind, if at all.
-    fn doom(&mut self, kind: &str) -> Option<Duration> {
-        let (is_doomed, thousandths) = (self.below(2) == 0, self.below(1000));
-        let reach = *self.reach.entry(kind.to_owned()).or_insert(Duration::from_millis(20));
-        is_doomed.then(|| reach * u32::try_from(thousandths).unwrap() / 1000)
-    }
-
-    /// Settles where one kill in four comes too late, so that kills land all through a command on
-    /// a machine of any speed.
-    fn aim(&mut self, kind: &str, hit: bool) {
-        let reach = self.reach.get_mut(kind).expect("it was doomed");
-        *reach = reach.mul_f64(if hit { 1.1 } else { 0.75 });
     }
 }
 
-/// Waits for `time`, unless `job` ends before. Returns whether it still runs.
-fn outlasts(job: &mut Job, time: Duration) -> bool {
-    let began = Instant::now();
-    while job.is_running() && began.elapsed() < time {
-        thread::sleep(time.saturating_sub(began.elapsed()).min(Duration::from_millis(10)));
+impl Tally {
+    /// The number of lines that begin with `call`, `kill` or `saw`.
+    pub(crate) fn total(&self, verb: &str) -> u64 {
+        self.of(verb).map(|(_, count)| count).sum()
     }
-    job.is_running()
+
+    pub(crate) fn of(&self, verb: &str) -> impl Iterator<Item = (&str, u64)> {
+        let entries = self.0.iter().filter(move |((it, _), _)| it == verb);
+        entries.map(|((_, subject), count)| (subject.as_str(), *count))
+    }
+
+    fn add(&mut self, verb: &str, subject: &str, count: u64) {
+        *self.0.entry((verb.into(), subject.into())).or_default() += count;
+    }
+
+    fn count(&mut self, log: &str) {
+        for (verb, rest) in log.lines().filter_map(|line| line.split_once(' ')) {
+            match verb {
+                "call" | "kill" | "saw" => self.add(verb, rest.split(':').next().unwrap(), 1),
+                "program" => self.add("saw", "loads", 1),
+                "reset" => self.add("saw", "resets", 1),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (operations, kills) = (self.total("call"), self.total("kill"));
+        let titles = [format!("{operations} operations"), format!("{kills} kills"), "Seen".into()];
+        for (verb, title) in ["call", "kill", "saw"].into_iter().zip(titles) {
+            writeln!(f, "{title}")?;
+            self.of(verb).try_for_each(|(subject, count)| writeln!(f, "{count:>9}  {subject}"))?;
+        }
+        Ok(())
+    }
 }
