@@ -56,7 +56,7 @@ pub use lifecycle::{Containers, Followed, Occasion};
 pub use model::*;
 pub use report::*;
 pub use store::StoreError;
-pub use store::history::EVENT_TARGET;
+pub use store::history::{EVENT_TARGET, History};
 pub use vendor::{
     Catalogue, Cleared, Holding, Limiter, Pool, PowerCycle, Sharing, Unavailable, Vendor,
     VendorError, check_choice,

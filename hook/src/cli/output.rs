@@ -32,6 +32,15 @@ pub(super) fn say(text: impl Display) -> Result<()> {
     write_raw(&for_stdout(format!("{text}\n")))
 }
 
+/// Like [`say`], for more lines than should be in memory at once.
+pub(super) fn say_each(lines: impl IntoIterator<Item = String>) -> Result<()> {
+    let mut lines = lines.into_iter().peekable();
+    while lines.peek().is_some() {
+        say(Vec::from_iter(lines.by_ref().take(256)).join("\n"))?;
+    }
+    Ok(())
+}
+
 /// `text` with its styles if stdout wants colour, and otherwise without.
 pub(super) fn for_stdout(text: String) -> String {
     match anstream::AutoStream::choice(&io::stdout()) {
@@ -49,7 +58,10 @@ pub(super) fn width() -> Option<usize> {
 
 /// Prints what `--json` asks for.
 pub(super) fn json(value: &impl Serialize) -> Result<()> {
-    write_raw(&(serde_json::to_string_pretty(value)? + "\n"))
+    let mut stdout = io::BufWriter::with_capacity(1 << 16, io::stdout());
+    let written = serde_json::to_writer_pretty(&mut stdout, value).map_err(io::Error::from);
+    let written = written.and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush());
+    written.context("cannot write the output")
 }
 
 /// Prints `text` byte for byte.

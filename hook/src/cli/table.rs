@@ -72,19 +72,28 @@ impl Display for Cell {
 pub(super) struct Table {
     headings: Vec<Cell>,
     rows: Vec<Vec<Cell>>,
+    /// The room for each column's cells. Wider ones are cut.
+    room: Vec<usize>,
     width: Option<usize>,
 }
 
 impl Table {
     pub(super) fn new(headings: impl IntoIterator<Item = impl Display>) -> Self {
-        let headings = headings.into_iter().map(|heading| Cell::styled(heading, BOLD)).collect();
-        Self { headings, rows: Vec::new(), width: None }
+        let headings = Vec::from_iter(headings.into_iter().map(|it| Cell::styled(it, BOLD)));
+        Self { room: vec![0; headings.len()], headings, rows: Vec::new(), width: None }
     }
 
     /// Adds a row. Cells that it lacks at the end are empty.
     pub(super) fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
         let cells = cells.into_iter().chain(std::iter::repeat_with(Cell::default));
-        self.rows.push(cells.take(self.headings.len()).collect());
+        let cells = Vec::from_iter(cells.take(self.headings.len()));
+        self.make_room(&cells);
+        self.rows.push(cells);
+    }
+
+    /// Widens the columns for a row that is not kept, but given to [`text`](Self::text).
+    pub(super) fn make_room(&mut self, row: &[Cell]) {
+        self.room.iter_mut().zip(row).for_each(|(room, cell)| *room = cell.width().max(*room));
     }
 
     /// Makes it at most `width` wide, if there is a limit: by leaving out the `spare` columns, then by
@@ -93,63 +102,72 @@ impl Table {
         let Some(width) = width else { return self };
         let (last, mut spare) = (self.headings.len() - 1, spare.iter());
         loop {
-            let mut columns = self.columns();
-            columns.retain(|(index, _)| *index != last);
-            let taken: usize = columns.iter().map(|(_, width)| width + GAP).sum();
+            let columns = || self.columns().filter(|(index, _)| *index != last);
+            let taken: usize = columns().map(|(_, width)| width + GAP).sum();
             let excess = taken.saturating_sub(width + GAP);
             let can_be_cut = |(index, width): &(usize, usize)| {
                 *width > self.headings[*index].width().max(NARROWEST)
             };
-            let widest = columns.into_iter().filter(can_be_cut).max_by_key(|(_, width)| *width);
+            let widest = columns().filter(can_be_cut).max_by_key(|(_, width)| *width);
             match (excess, spare.next(), widest) {
                 (0, ..) | (_, None, None) => return Self { width: Some(width), ..self },
                 (_, Some(name), _) => {
                     let index = self.headings.iter().position(|heading| heading.text == *name);
-                    let cells = self.rows.iter_mut().filter_map(|row| row.get_mut(index?));
-                    cells.for_each(|cell| cell.text.clear());
+                    index.into_iter().for_each(|index| self.room[index] = 0);
                 }
-                (_, None, Some((index, widest))) => {
-                    self.rows.iter_mut().for_each(|row| row[index].cut(widest - 1));
-                }
+                (_, None, Some((index, widest))) => self.room[index] = widest - 1,
             }
         }
     }
 
     /// The headings and then the rows, each cell with the spaces that follow it.
     pub(super) fn lines(&self) -> Vec<Vec<Cell>> {
-        let columns = self.columns();
-        let line = |row: &Vec<Cell>| {
-            let cells = |&(index, width): &(usize, usize)| {
-                [row[index].clone(), Cell::new(" ".repeat(width + GAP - row[index].width()))]
-            };
-            columns.iter().flat_map(cells).collect()
+        [&self.headings].into_iter().chain(&self.rows).map(|row| self.spaced(row)).collect()
+    }
+
+    /// The headings and then `rows`, as they are printed.
+    pub(super) fn text(
+        &self,
+        rows: impl IntoIterator<Item = impl AsRef<[Cell]>>,
+    ) -> impl Iterator<Item = String> {
+        let headings = Some(self.fitted(&self.headings).0).filter(|line| !line.is_empty());
+        headings.into_iter().chain(rows.into_iter().map(|row| {
+            let (mut text, below) = self.fitted(row.as_ref());
+            let width = self.width.unwrap_or(usize::MAX).saturating_sub(2 * GAP);
+            let parts = below.iter().flat_map(|cell| cell.wrapped(width));
+            text.extend(parts.map(|part| format!("\n{:1$}{part}", "", 2 * GAP)));
+            text
+        }))
+    }
+
+    /// A row's line, and its last cell if that doesn't fit on it.
+    fn fitted(&self, row: &[Cell]) -> (String, Option<Cell>) {
+        let mut cells = self.spaced(row);
+        while cells.pop_if(|cell| cell.text.trim().is_empty()).is_some() {}
+        let is_too_wide = self.width.is_some_and(|most| most < cells.iter().map(Cell::width).sum());
+        let below = cells.pop_if(|_| is_too_wide);
+        (cells.iter().map(Cell::to_string).collect::<String>().trim_end().to_owned(), below)
+    }
+
+    fn spaced(&self, row: &[Cell]) -> Vec<Cell> {
+        let cells = |(index, width): (usize, usize)| {
+            let mut cell = row[index].clone();
+            cell.cut(width);
+            let gap = Cell { text: " ".repeat(width + GAP - cell.width()), style: PLAIN };
+            [cell, gap]
         };
-        [&self.headings].into_iter().chain(&self.rows).map(line).collect()
+        self.columns().flat_map(cells).collect()
     }
 
     /// Each column that is shown, and its width.
-    fn columns(&self) -> Vec<(usize, usize)> {
-        let column = |(index, heading): (usize, &Cell)| {
-            let widest = self.rows.iter().map(|row| row[index].width()).max()?;
-            (widest > 0).then(|| (index, widest.max(heading.width())))
-        };
-        self.headings.iter().enumerate().filter_map(column).collect()
+    fn columns(&self) -> impl Iterator<Item = (usize, usize)> {
+        let shown = self.room.iter().enumerate().filter(|(_, room)| **room > 0);
+        shown.map(|(index, room)| (index, self.headings[index].width().max(*room)))
     }
 }
 
 impl Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut printed, width) = (Vec::new(), self.width.unwrap_or(usize::MAX));
-        for (number, mut cells) in self.lines().into_iter().enumerate() {
-            while cells.pop_if(|cell| cell.text.trim().is_empty()).is_some() {}
-            let is_too_wide = cells.iter().map(Cell::width).sum::<usize>() > width;
-            let below = cells.pop_if(|_| is_too_wide).filter(|_| number > 0);
-            let line = cells.iter().map(Cell::to_string).collect::<String>();
-            printed
-                .extend(Some(line.trim_end().to_owned()).filter(|it| number > 0 || !it.is_empty()));
-            let parts = below.iter().flat_map(|cell| cell.wrapped(width.saturating_sub(2 * GAP)));
-            printed.extend(parts.map(|part| format!("{:1$}{part}", "", 2 * GAP)));
-        }
-        f.write_str(&printed.join("\n"))
+        f.write_str(&Vec::from_iter(self.text(&self.rows)).join("\n"))
     }
 }

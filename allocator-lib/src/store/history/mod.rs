@@ -1,5 +1,6 @@
 //! The history: each event goes to the log as one line, and to files of bounded size.
 
+mod kept;
 mod notify;
 
 use std::fs::{self, File};
@@ -7,6 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+pub use self::kept::History;
 use super::folders::Store;
 use crate::host::{clock, files};
 use crate::model::{Event, EventKind};
@@ -80,15 +82,8 @@ fn keep_previous(folder: &Path) -> io::Result<()> {
     files::replace(&folder.join(OLDEST), (lines.join("\n") + "\n").as_bytes(), 0o644, |_| Ok(()))
 }
 
-/// The events that are kept, oldest first, without any line that a crash tore.
 pub(crate) fn read(store: &Store) -> io::Result<Vec<Event>> {
-    let mut events = Vec::new();
-    for name in [OLDEST, PREVIOUS, CURRENT] {
-        let bytes = files::read_optional(&store.root.join(name))?.unwrap_or_default();
-        let lines = bytes.split(|byte| *byte == b'\n');
-        events.extend(lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok()));
-    }
-    Ok(events)
+    Ok(History::read(&store.root)?.events().collect())
 }
 
 #[cfg(test)]

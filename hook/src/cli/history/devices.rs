@@ -34,38 +34,43 @@ struct Tally {
     failed_loads: usize,
 }
 
-/// The host's devices in their order, idle ones too, and then those that it no longer has.
-pub(super) fn of(events: &[Event], status: &Status, period: Range<SystemTime>) -> Vec<Usage> {
-    let mut tallies: BTreeMap<&DeviceRef, Tally> = BTreeMap::new();
-    for Event { time, kind, .. } in events {
+#[derive(Default)]
+pub(super) struct Tallies(BTreeMap<DeviceRef, Tally>);
+
+impl Tallies {
+    pub(super) fn add(&mut self, Event { time, kind }: &Event) {
         match kind {
             EventKind::Released { devices, held_seconds, .. } => {
-                let start = time.checked_sub(duration(*held_seconds));
-                for device in devices {
-                    tallies.entry(device).or_default().holds.push(start.unwrap_or(*time)..*time);
-                }
+                let start = time.checked_sub(duration(*held_seconds)).unwrap_or(*time);
+                devices.iter().for_each(|device| self.of(device).holds.push(start..*time));
             }
             EventKind::Programmed { device, load_seconds, error: None, .. } => {
-                tallies.entry(device).or_default().loads.push(*load_seconds);
+                self.of(device).loads.push(*load_seconds);
             }
-            EventKind::Programmed { device, .. } => {
-                tallies.entry(device).or_default().failed_loads += 1;
-            }
+            EventKind::Programmed { device, .. } => self.of(device).failed_loads += 1,
             _ => {}
         }
     }
-    for lease in &status.leases {
-        for device in &lease.devices {
-            tallies.entry(device).or_default().holds.push(lease.since..period.end);
+
+    /// The host's devices in their order, idle ones too, and then those that it no longer has.
+    pub(super) fn sum_up(mut self, status: &Status, period: Range<SystemTime>) -> Vec<Usage> {
+        for lease in &status.leases {
+            for device in &lease.devices {
+                self.of(device).holds.push(lease.since..period.end);
+            }
         }
+        let mut usages = Vec::new();
+        for device in &status.devices {
+            let name = DeviceRef { pool: device.pool.clone(), id: device.id.clone() };
+            usages.push(self.0.remove(&name).unwrap_or_default().sum_up(name, &period));
+        }
+        usages.extend(self.0.into_iter().map(|(name, tally)| tally.sum_up(name, &period)));
+        usages
     }
-    let mut usages = Vec::new();
-    for device in &status.devices {
-        let name = DeviceRef { pool: device.pool.clone(), id: device.id.clone() };
-        usages.push(tallies.remove(&name).unwrap_or_default().sum_up(name, &period));
+
+    fn of(&mut self, device: &DeviceRef) -> &mut Tally {
+        self.0.entry(device.clone()).or_default()
     }
-    usages.extend(tallies.into_iter().map(|(name, tally)| tally.sum_up(name.clone(), &period)));
-    usages
 }
 
 impl Tally {

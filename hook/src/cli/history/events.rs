@@ -9,7 +9,7 @@ use anstyle::Style;
 use crate::cli::output::{BAD, BUSY, GOOD, PLAIN, WARNING, listed};
 use crate::cli::select::{Labels, Target, Who};
 use crate::cli::status::words::{duration, percent, user};
-use crate::cli::table::{Cell, Table};
+use crate::cli::table::Cell;
 
 pub(super) fn who(event: &EventKind) -> Option<&OwnerName> {
     match event {
@@ -75,21 +75,20 @@ pub(super) fn subjects(event: &EventKind) -> Vec<Target> {
     }
 }
 
-pub(super) fn table(events: &[Event], labels: &Labels) -> Table {
-    let mut table = Table::new(["TIME (UTC)", "EVENT", "HOLDER", "USER", "DEVICES", "DETAILS"]);
-    for Event { time, kind, .. } in events {
-        let (who, (style, details)) = (who(kind), describe(kind));
-        let booker = || Cell::maybe(slot(kind).and_then(|slot| slot.user.as_ref()));
-        table.row([
-            Cell::new(clock_time(*time)),
-            Cell::styled(word(kind).replace('_', " "), style),
-            Cell::maybe(who.map(|it| Who { id: &it.owner, name: it.name.as_deref() })),
-            who.map_or_else(booker, |who| user(&who.user, who.verified)),
-            Cell::new(listed(subjects(kind).iter().map(|target| labels.of(target)))),
-            Cell::new(details),
-        ]);
-    }
-    table
+pub(super) const HEADINGS: [&str; 6] =
+    ["TIME (UTC)", "EVENT", "HOLDER", "USER", "DEVICES", "DETAILS"];
+
+pub(super) fn row(Event { time, kind }: &Event, labels: &Labels) -> [Cell; 6] {
+    let (who, (style, details)) = (who(kind), describe(kind));
+    let booker = || Cell::maybe(slot(kind).and_then(|slot| slot.user.as_ref()));
+    [
+        Cell::new(clock_time(*time)),
+        Cell::styled(word(kind).replace('_', " "), style),
+        Cell::maybe(who.map(|it| Who { id: &it.owner, name: it.name.as_deref() })),
+        who.map_or_else(booker, |who| user(&who.user, who.verified)),
+        Cell::new(listed(subjects(kind).iter().map(|target| labels.of(target)))),
+        Cell::new(details),
+    ]
 }
 
 /// What tables and metrics call an event.

@@ -8,15 +8,16 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use allocator_lib::{DeviceRef, Event, EventKind, LeaseId, PoolName};
-use anyhow::Result;
-use serde::Serialize;
+use allocator_lib::{Allocator, DeviceRef, Event, EventKind, History, LeaseId, PoolName};
+use anyhow::{Context as _, Result};
+use serde::{Serialize, Serializer};
 
 use super::Context;
-use super::output::{self, BOLD, DIM, say};
+use super::output::{self, BOLD, DIM, say, say_each};
 use super::select::{Labels, Target, Who};
 use super::status::words::UNVERIFIED;
-use devices::Usage;
+use super::table::Table;
+use devices::{Tallies, Usage};
 use events::{clock_time, lease, slot, subjects, who};
 use users::Totals;
 
@@ -50,9 +51,18 @@ pub(super) struct Args {
 #[derive(Serialize)]
 struct Report<'a> {
     since: String,
-    events: &'a [Event],
+    events: &'a Shown<'a>,
     devices: &'a [Usage],
     users: &'a [Totals],
+}
+
+/// The events that are listed. They are read again for each use, as there may be 100,000.
+struct Shown<'a> {
+    history: &'a History,
+    since: SystemTime,
+    filter: &'a Filter,
+    /// How many, unless it is all that the filter admits.
+    last: Option<usize>,
 }
 
 struct Filter {
@@ -66,42 +76,42 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let allocator = context.leases()?;
     let targets = Target::find_all(&allocator, &args.targets)?;
     let mut filter = Filter { targets, holder: args.holder, leases: BTreeSet::new() };
-    let (mut events, mut status) = (allocator.history()?, allocator.status()?);
+    let (history, mut status) = (read(&allocator)?, allocator.status()?);
     status.leases.retain(|it| filter.admits_holder(&it.owner, &it.name, &it.user));
     status.waiting.retain(|it| {
         filter.admits_holder(&it.owner, &it.name, &it.user)
             && it.pools.iter().any(|pool| filter.admits_pool(pool))
     });
-    let ended = events.iter().filter(|it| filter.admits(&it.kind)).filter_map(|it| lease(&it.kind));
-    filter.leases = ended.chain(status.leases.iter().map(|it| &it.lease)).cloned().collect();
+    if filter.holder.is_some() {
+        let ended = history.events().filter(|it| filter.admits(&it.kind));
+        let live = status.leases.iter().map(|it| it.lease.clone());
+        filter.leases = ended.filter_map(|it| lease(&it.kind).cloned()).chain(live).collect();
+    }
     let now = SystemTime::now();
-    let first = events.first().map_or(now, |event| event.time);
-    let since = args.since.and_then(|ago| now.checked_sub(*ago)).map_or(first, |at| at.max(first));
-    events.retain(|event| event.time >= since && filter.admits(&event.kind));
-    let mut devices = devices::of(&events, &status, since..now);
-    devices.retain(|usage| filter.admits_device(&usage.device));
+    let first = history.events().next().map_or(now, |event| event.time);
     // Waits began before the first event that tells of them.
     let start = args.since.and_then(|ago| now.checked_sub(*ago)).unwrap_or(SystemTime::UNIX_EPOCH);
-    let users = users::of(&events, &status, start..now, |device| filter.admits_device(device));
+    let since = start.max(first);
 
-    let unlimited = args.json || args.since.is_some();
-    let last = args.last.unwrap_or(if unlimited { usize::MAX } else { SCREENFUL });
-    let shown = &events[events.len().saturating_sub(last)..];
+    let mut shown = Shown { history: &history, since, filter: &filter, last: None };
+    let (mut total, mut tallies) = (0, Tallies::default());
+    let counted = shown.events().inspect(|event| {
+        total += 1;
+        tallies.add(event);
+    });
+    let users = users::of(counted, &status, start..now, |device| filter.admits_device(device));
+    let mut devices = tallies.sum_up(&status, since..now);
+    devices.retain(|usage| filter.admits_device(&usage.device));
+
+    let by_default = (!args.json && args.since.is_none()).then_some(SCREENFUL);
+    shown.last = args.last.or(by_default).filter(|last| *last < total);
     if args.json {
         let since = humantime::format_rfc3339_seconds(since).to_string();
-        output::json(&Report { since, events: shown, devices: &devices, users: &users })?;
+        output::json(&Report { since, events: &shown, devices: &devices, users: &users })?;
         return Ok(ExitCode::SUCCESS);
     }
-    let labels = Labels::new(&allocator);
-    let table = events::table(shown, &labels).within(output::width(), &[]);
-    let mut sections = vec![match (shown.len(), events.len()) {
-        (_, 0) => "No events".to_owned(),
-        (count, total) if count == total => table.to_string(),
-        (count, total) => {
-            let lines = format!("The last {count} of {total} events\n{}", table);
-            lines.trim_end().to_owned()
-        }
-    }];
+    let (labels, mut sections) = (Labels::new(&allocator), Vec::new());
+    shown.print(total, &labels)?;
     if first < now && !devices.is_empty() {
         let table = devices::table(&devices, &labels);
         sections.push(format!("{BOLD}Use{BOLD:#} since {} UTC\n{table}", clock_time(since)));
@@ -113,8 +123,42 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if users.iter().any(|it| it.user.is_some() && !it.verified) {
         sections.push(format!("{DIM}{UNVERIFIED}{DIM:#}"));
     }
-    say(sections.join("\n\n"))?;
+    say_each(sections.iter().map(|section| format!("\n{section}")))?;
     Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn read(allocator: &Allocator) -> Result<History> {
+    let folder = allocator.state_dir();
+    History::read(folder)
+        .with_context(|| format!("cannot read the history in {}", folder.display()))
+}
+
+impl Shown<'_> {
+    fn events(&self) -> Box<dyn Iterator<Item = Event> + '_> {
+        let all = self.history.since(self.since).filter(|event| self.filter.admits(&event.kind));
+        match self.last {
+            Some(last) => Box::new(Vec::from_iter(all.rev().take(last)).into_iter().rev()),
+            None => Box::new(all),
+        }
+    }
+
+    fn print(&self, total: usize, labels: &Labels) -> Result<()> {
+        match self.last {
+            Some(last) => say(format_args!("The last {last} of {total} events"))?,
+            None if total == 0 => say("No events")?,
+            None => {}
+        }
+        let rows = || self.events().map(|event| events::row(&event, labels));
+        let mut table = Table::new(events::HEADINGS);
+        rows().for_each(|row| table.make_room(&row));
+        say_each(table.within(output::width(), &[]).text(rows()))
+    }
+}
+
+impl Serialize for Shown<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.events())
+    }
 }
 
 impl Filter {

@@ -1,5 +1,6 @@
 //! What each user has held, used and waited for, from the events and the status.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::SystemTime;
@@ -32,7 +33,7 @@ struct Tally {
 
 /// Those who have held most come first. Only devices that `counts` admits are counted.
 pub(in crate::cli) fn of(
-    events: &[Event],
+    events: impl IntoIterator<Item = impl Borrow<Event>>,
     status: &Status,
     period: Range<SystemTime>,
     counts: impl Fn(&DeviceRef) -> bool,
@@ -40,7 +41,8 @@ pub(in crate::cli) fn of(
     let count = |devices: &[DeviceRef]| devices.iter().filter(|it| counts(it)).count();
     let (start, now) = (period.start, period.end);
     let mut tally = Tally { start, totals: BTreeMap::new() };
-    for Event { time, kind } in events.iter().filter(|it| it.time >= start) {
+    for event in events.into_iter().filter(|it| it.borrow().time >= start) {
+        let Event { time, kind } = event.borrow();
         match kind {
             EventKind::Granted { who, waited_seconds, .. }
             | EventKind::Refused { who, waited_seconds, .. } => {
