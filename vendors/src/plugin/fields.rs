@@ -1,6 +1,7 @@
 //! The fields that the protocol has. The types behind it have more, which must not cross.
 
-use serde_json::Value;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 /// The fields of an object, or of each object in a list.
 pub(super) struct Fields {
@@ -58,17 +59,32 @@ impl Fields {
 
     /// `value` with only these fields.
     pub(super) fn of(&self, value: &Value) -> Value {
-        let keep = |(name, field): (&String, &Value)| {
-            let kept = match self.nested.iter().find(|(nested, _)| nested == name) {
-                Some((_, fields)) => fields.of(field),
-                None => self.whole.contains(&name.as_str()).then(|| field.clone())?,
-            };
-            Some((name.clone(), kept))
-        };
-        match value {
-            Value::Array(items) => items.iter().map(|item| self.of(item)).collect(),
-            Value::Object(fields) => fields.iter().filter_map(keep).collect(),
-            other => other.clone(),
+        json!(self.view(value))
+    }
+
+    /// The same for writing, with no copy of what may be a large tree.
+    pub(super) fn view<'a>(&'a self, value: &'a Value) -> impl Serialize + 'a {
+        View(Some(self), value)
+    }
+}
+
+/// A value with only some fields, or with all.
+struct View<'a>(Option<&'a Fields>, &'a Value);
+
+impl Serialize for View<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            View(fields @ Some(_), Value::Array(items)) => {
+                serializer.collect_seq(items.iter().map(|item| View(fields, item)))
+            }
+            View(Some(Fields { whole, nested }), Value::Object(object)) => {
+                serializer.collect_map(object.iter().filter_map(|(name, field)| {
+                    let inner = nested.iter().find(|it| it.0 == name).map(|it| &it.1);
+                    let is_kept = inner.is_some() || whole.contains(&name.as_str());
+                    is_kept.then_some((name, View(inner, field)))
+                }))
+            }
+            View(_, value) => value.serialize(serializer),
         }
     }
 }

@@ -127,7 +127,7 @@ impl Plugin {
     }
 
     fn read_inventory(&self, answer: &Value) -> Result<Inventory> {
-        let mut inventory: Inventory = decode(&fields::INVENTORY.of(answer))?;
+        let mut inventory: Inventory = decode(&fields::INVENTORY.view(answer))?;
         decode::<Numbers>(answer)?.resolve(&mut inventory.devices, &self.root.path("/dev"));
         inventory.validate()?;
         Ok(inventory)
@@ -191,7 +191,7 @@ impl Vendor for Plugin {
         claim: &Claim,
     ) -> Result<Vec<DeviceId>> {
         let offer = protocol::offer(free, count, claim);
-        Ok(self.ask(call, Verb::Choose, offer, decode::<Choice>)?.ids)
+        Ok(self.ask(call, Verb::Choose, offer, |answer| decode::<Choice>(answer))?.ids)
     }
 
     fn holds(&self, call: &Call, device: &Device, ip: &Ip) -> Result<Option<bool>> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use allocator_lib::{
-    Claim, Condition, Device, DeviceId, Edits, Holding, NodeNumber, Usage, printable,
+    Claim, Condition, Device, DeviceId, Edits, Holding, MAX_DEVICES, NodeNumber, Usage, printable,
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use semver::Version;
@@ -152,7 +152,7 @@ pub(super) fn holding(holding: &Holding) -> Value {
 
 /// Reads the answer to `prepare`.
 pub(super) fn edits(answer: &Value) -> Result<Edits> {
-    decode(&fields::EDITS.of(answer))
+    decode(&fields::EDITS.view(answer))
 }
 
 /// The input of `choose`.
@@ -172,12 +172,27 @@ pub(super) fn offer(free: &[Device], count: usize, claim: &Claim) -> Value {
 /// The one JSON object that a plugin printed.
 pub(super) fn parse(stdout: &str) -> Result<Value> {
     ensure!(!stdout.trim().is_empty(), "it printed nothing, where one JSON object belongs");
+    allocator_lib::json::check_size(stdout.as_bytes()).context("its answer is too large")?;
     let object: Map<_, _> = serde_json::from_str(stdout)
         .map_err(|error| anyhow!(head(&error.to_string())))
         .with_context(|| format!("it printed `{}`, which is not one JSON object", head(stdout)))?;
     let mut answer = Value::Object(object);
     drop_nulls(&mut answer);
+    check_lengths("answer", &answer)?;
     Ok(answer)
+}
+
+/// Each device, variable or mount costs at every start. Only links and processes may be more.
+fn check_lengths(name: &str, value: &Value) -> Result<()> {
+    let (items, fields) = (value.as_array(), value.as_object());
+    let length = items.map(Vec::len).or(fields.map(Map::len)).unwrap_or(0);
+    ensure!(
+        length <= MAX_DEVICES || ["links", "pids"].contains(&name),
+        "it has {length} entries in \"{}\", and the limit is {MAX_DEVICES}",
+        head(name)
+    );
+    items.into_iter().flatten().try_for_each(|item| check_lengths(name, item))?;
+    fields.into_iter().flatten().try_for_each(|(name, field)| check_lengths(name, field))
 }
 
 /// Go writes an empty list as null, and jq a missing field. Sysfs has -1 for no NUMA node.
@@ -193,8 +208,8 @@ fn drop_nulls(value: &mut Value) {
 }
 
 /// Reads an answer into its type. The error quotes the answer up to the place that doesn't fit.
-pub(super) fn decode<T: DeserializeOwned>(answer: &Value) -> Result<T> {
-    let text = answer.to_string();
+pub(super) fn decode<T: DeserializeOwned>(answer: &impl Serialize) -> Result<T> {
+    let text = serde_json::to_string(answer)?;
     serde_json::from_str(&text).map_err(|error| {
         let read = String::from_utf8_lossy(&text.as_bytes()[..error.column().min(text.len())]);
         let problem = error.to_string();
@@ -288,5 +303,17 @@ mod tests {
             offer(&[], 2, &request.claims[0])["options"],
             json!({ "id": ["a", "b"], "memory": 2_000_000_000, "topology": "spread", "shared": true })
         );
+    }
+
+    #[test]
+    fn an_answer_past_a_limit_is_refused_by_that_limit() {
+        let list = |name, count| format!(r#"{{"{name}":[{}]}}"#, vec!["{}"; count].join(","));
+        assert!(parse(&list("devices", 4096)).is_ok() && parse(&list("links", 4097)).is_ok());
+        let refusal = |text: String| format!("{:#}", parse(&text).unwrap_err());
+        assert_eq!(
+            refusal(format!(r#"{{"devices":[{}]}}"#, list("nodes", 4097))),
+            "it has 4097 entries in \"nodes\", and the limit is 4096"
+        );
+        assert!(refusal(list("links", 250_000)).contains("limit of 250,000 JSON values"));
     }
 }
