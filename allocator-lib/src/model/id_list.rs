@@ -42,11 +42,11 @@ impl FromStr for IdList {
 
     fn from_str(text: &str) -> Result<Self, IdListError> {
         let id = |text: &str| text.trim().parse().ok().filter(|&id: &u32| id <= MAX_ID);
-        let mut ids = BTreeSet::new();
+        let mut ranges = Vec::new();
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
             match (id(first), id(last)) {
-                (Some(first), Some(last)) if first <= last => ids.extend(first..=last),
+                (Some(first), Some(last)) if first <= last => ranges.push((first, last)),
                 _ => {
                     return Err(IdListError(format!(
                         "{item:?} is not a number up to {MAX_ID} or a rising range of them: \
@@ -54,6 +54,13 @@ impl FromStr for IdList {
                     )));
                 }
             }
+        }
+        // A container writes this, and may repeat a wide range: each id is visited only once.
+        ranges.sort_unstable();
+        let mut ids = BTreeSet::new();
+        for (first, last) in ranges {
+            let unseen = ids.last().map_or(first, |highest| first.max(highest + 1));
+            ids.extend(unseen..=last);
         }
         Ok(Self(ids))
     }
@@ -75,5 +82,17 @@ impl fmt::Display for IdList {
             _ => run[0].to_string(),
         });
         f.pad(&runs.collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_may_overlap_and_repeat_in_any_order() {
+        let list = |text: &str| text.parse::<IdList>().unwrap().to_string();
+        assert_eq!(list("9,2-3,0-5,4-6,9,11"), "0-6,9,11");
+        assert_eq!(list(&"0-8191,".repeat(10_000)), "0-8191");
     }
 }

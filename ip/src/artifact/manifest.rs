@@ -54,7 +54,8 @@ impl Manifest {
     pub(super) const MAX_SIZE: u64 = 4 << 20;
 
     pub(super) fn parse(bytes: Vec<u8>) -> Result<Self> {
-        let fields: Fields = serde_json::from_slice(&bytes).context("its manifest is damaged")?;
+        let fields: Fields =
+            allocator_lib::json::parse(&bytes).context("its manifest is damaged")?;
         ensure!(fields.layers.len() <= MAX_FILES, "it has more than {MAX_FILES} files");
         let mut files = BTreeMap::new();
         for Layer { digest, annotations } in fields.layers {

@@ -8,9 +8,13 @@ use super::{CLOCK_HIGH, CLOCK_LOW, DESIGN, PAYLOAD_OFFSET, PAYLOAD_SIZE, Reader,
 
 pub(super) const MAGIC: &[u8] = b"XeonFPGA\xb7GBSv001";
 
+/// Real descriptions take about a kilobyte, and a parsed one up to a hundred times its size.
+const MAX_DESCRIPTION: u64 = 64 << 10;
+
 pub(super) fn parse(reader: &Reader<'_>, ip: &mut Ip) -> Result<()> {
     let length = u64::from(u32::from_le_bytes(reader.array(16, "the header")?));
     let json = reader.bytes(20, length, "the description")?;
+    ensure!(length <= MAX_DESCRIPTION, "it is damaged: its description is longer than 64 KiB");
     let payload = 20 + length;
     ensure!(reader.size > payload, "it is truncated: no bitstream follows its header");
 

@@ -191,5 +191,5 @@ fn bad_file_or_value_converts_nothing_and_is_named() {
         assert!(outcome.stdout.is_empty() && !host.config().exists());
     }
     let endless = host.devlease(&["import-yarn", "/dev/zero"]).fails();
-    assert_mentions(&endless, &["/dev/zero", "16 MiB"]);
+    assert_mentions(&endless, &["/dev/zero", "1 MiB"]);
 }

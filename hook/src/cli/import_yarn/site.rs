@@ -11,7 +11,8 @@ use roxmltree::{Document, Node, ParsingOptions};
 /// What the names of the NodeManager's properties start with.
 pub(super) const PREFIX: &str = "yarn.nodemanager.";
 
-const MAX_BYTES: u64 = 16 << 20;
+/// For the file, and for a value with its references filled in.
+const MAX_BYTES: usize = 1 << 20;
 
 /// Hadoop's own limit on the `${name}` in one value.
 const MAX_SUBSTITUTIONS: usize = 20;
@@ -28,12 +29,16 @@ pub(super) struct Site {
 impl Site {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let mut text = String::new();
-        let length = File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
-        ensure!(length as u64 <= MAX_BYTES, "it is larger than the limit of 16 MiB");
+        let length = File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_string(&mut text)?;
+        ensure!(length <= MAX_BYTES, "it is larger than the limit of 1 MiB");
         Self::parse(text.trim_start_matches('\u{feff}').trim_start())
     }
 
     fn parse(text: &str) -> Result<Self> {
+        ensure!(
+            most_from_entities(text) <= 16 * MAX_BYTES,
+            "its entities may stand for more than the limit of 16 MiB. Write them out"
+        );
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(text, options).context("it is not XML")?;
         let root = document.root_element();
@@ -92,9 +97,22 @@ impl Site {
                 bail!("it refers to {name:?}, which the file doesn't set. Write the value out");
             };
             value = format!("{before}{meant}{after}");
+            ensure!(value.len() <= MAX_BYTES, "its references add up to more than 1 MiB");
         }
         bail!("its references go round in a circle, or are more than {MAX_SUBSTITUTIONS}")
     }
+}
+
+/// A bound on the text that entities become. The parser limits only how many one of them may lead to.
+fn most_from_entities(text: &str) -> usize {
+    const MOST_NESTED: usize = 256;
+    let values = text.split("<!ENTITY").skip(1).filter_map(|declaration| {
+        let quoted = &declaration[declaration.find(['"', '\''])?..];
+        quoted.split(&quoted[..1]).nth(1)
+    });
+    let (longest, are_nested) =
+        values.fold((0, false), |(most, any), it| (it.len().max(most), any || it.contains('&')));
+    text.matches('&').count() * longest * if are_nested { MOST_NESTED } else { 1 }
 }
 
 /// A part of a property, which may be an element or an attribute. An empty one counts as unset.
@@ -104,4 +122,20 @@ fn field(property: Node<'_, '_>, name: &str) -> Option<String> {
         None => property.attribute(name)?.to_owned(),
     };
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entities_and_references_cannot_multiply_a_small_file() {
+        let long = "x".repeat(100_000);
+        let uses = "&a;".repeat(200);
+        let text =
+            format!("<!DOCTYPE c [<!ENTITY a '{long}'>]><configuration>{uses}</configuration>");
+        assert!(Site::parse(&text).err().unwrap().to_string().contains("entities"));
+        let site = Site { values: [("a".into(), long)].into(), ..Site::default() };
+        assert!(site.expand(&"${a}".repeat(11)).unwrap_err().to_string().contains("1 MiB"));
+    }
 }

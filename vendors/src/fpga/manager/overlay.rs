@@ -92,7 +92,9 @@ fn property<'a>(blob: &'a [u8], wanted: &[u8]) -> Option<Option<&'a [u8]>> {
             BEGIN_NODE => 4 + (until_nul(blob.get(at + 4..)?).len() + 1).next_multiple_of(4),
             PROPERTY => {
                 let value = blob.get(at + 12..)?.get(..word(at + 4)?)?;
-                if until_nul(names.get(word(at + 8)?..)?) == wanted {
+                // A name is read no further than `wanted` goes, since all may share one endless name.
+                let rest = names.get(word(at + 8)?..)?.strip_prefix(wanted);
+                if rest.is_some_and(|rest| rest.first().is_none_or(|byte| *byte == 0)) {
                     return Some(Some(value));
                 }
                 12 + value.len().next_multiple_of(4)
@@ -134,6 +136,7 @@ pub(super) mod tests {
     fn an_overlay_names_its_bitstream_or_none() {
         let name = |property, value| firmware_name(&blob(property, value));
         assert_eq!(name("firmware-name", "kv/a.bit.bin").unwrap().unwrap(), "kv/a.bit.bin");
+        assert_eq!(name("firmware-names", "a.bin").unwrap(), None);
         assert_eq!(name("compatible", "generic-uio").unwrap(), None);
         assert!(
             name("firmware-name", "../../etc/x").is_err() && name("firmware-name", "/x").is_err()
