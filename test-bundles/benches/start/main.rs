@@ -2,7 +2,9 @@
 //!
 //! Name sections to run only those: `cargo bench --bench start -- wrapper growth`.
 
+mod capped;
 mod fence;
+mod large_inputs;
 mod queue;
 mod real;
 mod rig;
@@ -24,7 +26,7 @@ fn main() {
         return real::time_hook(&words[1..]);
     }
     rig::isolate();
-    let sections: [(&str, fn()); 12] = [
+    let sections: [(&str, fn()); _] = [
         ("wrapper", wrapper),
         ("seccomp", seccomp),
         ("memory", memory),
@@ -37,6 +39,7 @@ fn main() {
         ("programming", programming),
         ("hand-over", queue::hand_over),
         ("queue", queue::long_queue),
+        ("large-inputs", large_inputs::all),
     ];
     for (name, section) in sections {
         if words.is_empty() || words.iter().any(|word| word == name) {
