@@ -1,5 +1,6 @@
 //! One call to a vendor: its time limit, its folder and its lock.
 
+use std::fmt::Debug;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -35,6 +36,12 @@ pub struct Call {
     pub looking: bool,
     /// Is told what its tools print, while they run.
     pub progress: Option<Progress>,
+    pub(crate) unwanted: Option<Arc<dyn DeviceSet>>,
+}
+
+/// Some devices of one pool.
+pub(crate) trait DeviceSet: Debug + Send + Sync {
+    fn has(&self, id: &str) -> bool;
 }
 
 impl Call {
@@ -49,7 +56,13 @@ impl Call {
             lock: None,
             looking: false,
             progress: None,
+            unwanted: None,
         }
+    }
+
+    /// Whether a discovery must find the device with this id. It may save itself the work on others.
+    pub fn is_wanted(&self, id: &str) -> bool {
+        self.unwanted.as_ref().is_none_or(|unwanted| !unwanted.has(id))
     }
 
     /// Makes [`dir`](Self::dir). An earlier release left it, its parent and its files to the umask,

@@ -4,10 +4,12 @@ use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::fs::{CWD, FlockOperation, RenameFlags, flock, renameat_with};
+use rustix::io::Errno;
+
+use super::alarm;
 
 /// Makes a folder and its parents, unless they exist. Engines run us with any umask.
 pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
@@ -36,7 +38,7 @@ pub fn replace(
     path: &Path,
     bytes: &[u8],
     mode: u32,
-    finish: impl Fn(&File) -> io::Result<()>,
+    finish: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".devlease-new");
@@ -69,10 +71,15 @@ pub fn lock_within(file: File, limit: Duration) -> io::Result<File> {
         Err(TryLockError::Error(error)) => return Err(error),
         Err(TryLockError::WouldBlock) => {}
     }
-    // flock has no time limit. If it succeeds too late, the failed send drops the lock again.
-    let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || sender.send(file.lock().map(|()| file)))?;
-    receiver.recv_timeout(limit).unwrap_or_else(|_| Err(ErrorKind::TimedOut.into()))
+    let began = Instant::now();
+    let wait = || loop {
+        match flock(&file, FlockOperation::LockExclusive) {
+            Err(Errno::INTR) if began.elapsed() < limit => {}
+            Err(Errno::INTR) => return Err(io::Error::from(ErrorKind::TimedOut)),
+            locked => return Ok(locked?),
+        }
+    };
+    alarm::interrupted_after(limit, wait)?.map(|()| file)
 }
 
 /// A file's bytes, or `None` if it doesn't exist.

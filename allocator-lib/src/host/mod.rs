@@ -2,6 +2,7 @@
 
 pub(crate) mod acl;
 pub(crate) mod activity;
+mod alarm;
 pub mod bpf;
 mod call;
 mod cancel;
@@ -23,6 +24,7 @@ mod pci;
 mod privilege;
 mod process;
 mod progress;
+pub(crate) mod resources;
 pub(crate) mod scan;
 pub(crate) mod signals;
 mod sysroot;
@@ -33,6 +35,7 @@ mod users;
 pub(crate) mod wake;
 
 pub use call::Call;
+pub(crate) use call::DeviceSet;
 pub use cancel::Cancel;
 pub use crash::crash_point;
 pub use life::{Found, Probe};

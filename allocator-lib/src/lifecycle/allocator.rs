@@ -17,7 +17,7 @@ use crate::model::{
     Policy, PoolName, ReleaseCause, Request, RequestError, numa,
 };
 use crate::report::{self, Explanation, Status, WaiterStatus};
-use crate::store::{self, StoreError, history, lease_file, marks};
+use crate::store::{self, Focus, StoreError, history, lease_file, marks};
 use crate::vendor::{Catalogue, Pool, VendorError};
 
 /// Setting up.
@@ -170,7 +170,14 @@ impl Allocator {
 
     /// The lease with this id.
     pub fn lease(&self, id: &LeaseId) -> Result<Option<Lease>, StoreError> {
-        Ok(self.leases()?.into_iter().find(|lease| lease.id == *id))
+        let leases = store::read_part(&self.0.current().store, &Focus::lease(id))?.ledger.leases;
+        Ok(leases.into_iter().find(|lease| lease.id == *id))
+    }
+
+    /// The leases of the owners that have this id, whether or not those are alive.
+    pub fn leases_of(&self, owner: &str) -> Result<Vec<Lease>, StoreError> {
+        let leases = store::read_part(&self.0.current().store, &Focus::name(owner))?.ledger.leases;
+        Ok(leases.into_iter().filter(|lease| lease.owner.id == owner).collect())
     }
 
     /// Every cordon and quarantine.

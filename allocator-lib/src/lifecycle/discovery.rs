@@ -1,6 +1,6 @@
 //! Discovery: asks a vendor for its devices, checks the answer, and caches it for the boot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::seen;
 use super::setup::Setup;
 use crate::host::clock::uptime;
-use crate::host::{Call, files, locate};
+use crate::host::{Call, DeviceSet, files, locate};
 use crate::model::{Device, Inventory, LeaseId, LeasedDevice, NodeNumber, PoolDevices};
 use crate::schedule::sole_owners;
-use crate::store::{self, records};
+use crate::store::{self, Taken, records};
 use crate::vendor::{Pool, VendorError};
 
 /// How long a finding of ill health stands. Many are passing, such as a card in mid-reset.
@@ -41,17 +41,21 @@ enum Purpose {
 
 /// The pool's devices. The vendor is asked only if something may have changed, and only to look.
 pub(super) fn current(setup: &Setup, pool: &Pool) -> Result<PoolDevices, VendorError> {
-    find(setup, pool, Purpose::Look)
+    find(setup, pool, Purpose::Look, None)
 }
 
-/// Like [`current`], but the vendor may set its devices up.
-pub(super) fn for_lease(setup: &Setup, pool: &Pool) -> Result<PoolDevices, VendorError> {
-    find(setup, pool, Purpose::Lease)
+/// Like [`current`], but the vendor may set its devices up. Those that are `taken` may be left out.
+pub(super) fn for_lease(
+    setup: &Setup,
+    pool: &Pool,
+    taken: Option<&Arc<Taken>>,
+) -> Result<PoolDevices, VendorError> {
+    find(setup, pool, Purpose::Lease, taken)
 }
 
 /// The pool's devices, from the vendor itself.
 pub(super) fn renewed(setup: &Setup, pool: &Pool) -> Result<PoolDevices, VendorError> {
-    find(setup, pool, Purpose::Renewal)
+    find(setup, pool, Purpose::Renewal, None)
 }
 
 /// What the pool was last known to have, however long ago, if that needs no vendor tool.
@@ -88,18 +92,33 @@ pub(super) fn describe(pool: &Pool, inventory: Inventory) -> PoolDevices {
         is_fresh: false,
         conditions: BTreeMap::new(),
         needs_inspection: false,
+        left_out: None,
     }
 }
 
-fn find(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices, VendorError> {
+/// Like [`describe`], less the devices that are `taken`.
+fn describe_rest(pool: &Pool, mut inventory: Inventory, taken: Option<&Arc<Taken>>) -> PoolDevices {
+    if let Some(taken) = taken {
+        inventory.devices.retain(|device| !taken.has(device.id.as_str()));
+        inventory.links.retain(|it| !taken.has(it.a.as_str()) && !taken.has(it.b.as_str()));
+    }
+    PoolDevices { left_out: taken.map(|it| it.numbers.clone()), ..describe(pool, inventory) }
+}
+
+fn find(
+    setup: &Setup,
+    pool: &Pool,
+    purpose: Purpose,
+    taken: Option<&Arc<Taken>>,
+) -> Result<PoolDevices, VendorError> {
     let renew = purpose == Purpose::Renewal;
     let Some(fingerprint) = pool.vendor.fingerprint() else {
-        return discover(setup, pool, purpose);
+        return discover(setup, pool, purpose, taken);
     };
     let key = cache_key(pool, &fingerprint);
     let from_cache = || {
         let cached = cached(setup, pool).filter(|it| !renew && it.is_current(setup, pool, &key))?;
-        Some(describe(pool, cached.inventory)).filter(has_its_nodes_as_before)
+        Some(describe_rest(pool, cached.inventory, taken)).filter(has_its_nodes_as_before)
     };
     if let Some(devices) = from_cache() {
         return Ok(devices);
@@ -120,7 +139,7 @@ fn find(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices, Ven
     };
     let leases = store::read(&setup.store).map(|state| state.ledger.leases).unwrap_or_default();
     // After a failure nothing is leased from the earlier findings, but releases still use them.
-    let found = discover(setup, pool, purpose).inspect_err(|_| {
+    let found = discover(setup, pool, purpose, None).inspect_err(|_| {
         if let Some(earlier) = cached(setup, pool).filter(|earlier| !earlier.doubted) {
             save(&Cached { doubted: true, ..earlier });
         }
@@ -133,8 +152,14 @@ fn find(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices, Ven
     Ok(found)
 }
 
-fn discover(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices, VendorError> {
-    let call = Call { looking: purpose == Purpose::Look, ..setup.bare_call(pool) };
+fn discover(
+    setup: &Setup,
+    pool: &Pool,
+    purpose: Purpose,
+    taken: Option<&Arc<Taken>>,
+) -> Result<PoolDevices, VendorError> {
+    let unwanted = taken.map(|it| it.clone() as Arc<dyn DeviceSet>);
+    let call = Call { looking: purpose == Purpose::Look, unwanted, ..setup.bare_call(pool) };
     let inventory = pool.look(call, |vendor, call| {
         let inventory = vendor.discover(call)?;
         inventory.validate().map(|()| inventory)
@@ -143,7 +168,7 @@ fn discover(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices,
     if !pool.vendor.is_guarded() {
         leave_out_guarded(setup, &mut inventory);
     }
-    let mut found = describe(pool, inventory);
+    let mut found = describe_rest(pool, inventory, taken);
     let owners = found
         .capabilities
         .follows_links
@@ -179,7 +204,10 @@ fn discover(setup: &Setup, pool: &Pool, purpose: Purpose) -> Result<PoolDevices,
 fn leave_out_guarded(setup: &Setup, inventory: &mut Inventory) {
     let guarded = setup.pools.iter().filter(|pool| pool.vendor.is_guarded());
     let taken = guarded.filter_map(|pool| former(setup, pool)).flat_map(|pool| pool.numbers);
-    let taken: Vec<NodeNumber> = taken.flatten().collect();
+    let taken: BTreeSet<NodeNumber> = taken.flatten().collect();
+    if taken.is_empty() {
+        return;
+    }
     let is_taken = |number: NodeNumber| taken.contains(&number);
     inventory
         .devices

@@ -82,6 +82,11 @@ impl<'a> Facts<'a> {
         self.pools.iter().position(|pool| pool.name == *name)
     }
 
+    /// Whether any pool lacks its taken devices.
+    pub(super) fn leave_any_out(&self) -> bool {
+        self.pools.iter().any(|pool| pool.left_out.is_some())
+    }
+
     /// Adds a pool whose devices may be granted.
     pub(super) fn add_pool(&mut self, mut pool: PoolDevices) {
         inspection::note_need(&mut pool);
@@ -129,6 +134,7 @@ fn last_known(setup: &Setup, name: &PoolName) -> PoolDevices {
         is_fresh: false,
         conditions: BTreeMap::new(),
         needs_inspection: false,
+        left_out: None,
     })
 }
 

@@ -1,6 +1,6 @@
 //! The look at free devices before a grant: whether they are well, and whether anyone is on them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::fence;
@@ -70,9 +70,10 @@ fn by_vendor(setup: &Setup, found: &PoolDevices, positions: &[usize]) -> Vec<Con
         Ok(conditions) => (conditions.unwrap_or_default(), None),
         Err(error) => (Vec::new(), Some(error.to_string())),
     };
+    let conditions = BTreeMap::from_iter(conditions.iter().rev().map(|it| (&it.id, it)));
     let condition = |device: &Device| {
         let unknown = || Condition { id: device.id.clone(), fault: fault.clone(), pids: None };
-        conditions.iter().find(|it| it.id == device.id).cloned().unwrap_or_else(unknown)
+        conditions.get(&device.id).map_or_else(unknown, |it| Condition::clone(it))
     };
     devices().map(condition).collect()
 }

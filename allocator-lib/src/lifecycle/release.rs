@@ -13,7 +13,7 @@ use crate::model::{
     Design, Device, DeviceId, EventKind, Inventory, Lease, LeaseId, LeaseState, Ledger, Mark,
     OwnerName, PoolDevices, PoolName, Process, ReleaseCause, Reset, Stage,
 };
-use crate::store::{self, StoreError, Transaction, history, records, volumes};
+use crate::store::{self, Focus, StoreError, Transaction, history, records, volumes};
 use crate::vendor::{Holding, Pool};
 
 /// What one pool's vendor must do for a lease that has ended.
@@ -32,7 +32,7 @@ pub(super) fn by_id(
     id: &LeaseId,
     cause: Option<ReleaseCause>,
 ) -> Result<bool, StoreError> {
-    let state = store::read(&setup.store)?;
+    let state = store::read_part(&setup.store, &Focus::lease(id))?;
     state.ledger.lease(id).map_or(Ok(false), |lease| end(setup, lease, cause))
 }
 
@@ -79,7 +79,7 @@ fn end_alone(setup: &Setup, seen: &Lease, cause: Option<ReleaseCause>) -> Result
     let mut work = clean_ups(setup, seen);
     let kept_for = may_return(seen).then(|| liveness::returns_within(setup, &seen.owner)).flatten();
 
-    let mut transaction = store::lock(&setup.store)?;
+    let mut transaction = lock_for(setup, seen)?;
     let ledger = &mut transaction.state.ledger;
     let has_heir = seen.ending.as_ref().is_some_and(|it| ledger.waiter(&it.heir).is_some());
     let Some(lease) = ledger.lease_mut(&seen.id) else { return Ok(false) };
@@ -120,6 +120,10 @@ fn end_alone(setup: &Setup, seen: &Lease, cause: Option<ReleaseCause>) -> Result
     }
     revive::try_once(setup, &quarantined);
     Ok(true)
+}
+
+fn lock_for<'a>(setup: &'a Setup, lease: &Lease) -> Result<Transaction<'a>, StoreError> {
+    store::lock_part(&setup.store, &Focus::lease(&lease.id).and_rivals())
 }
 
 /// Whether its devices are kept for it, should its engine start it again. One that has had notice,
@@ -244,7 +248,7 @@ fn clean_up<'a>(
     if !matches!(lease.state(), LeaseState::Releasing { earlier_boot: true, .. }) {
         marking::set(setup, failures.clone())?;
     }
-    let mut transaction = store::lock(&setup.store)?;
+    let mut transaction = lock_for(setup, lease)?;
     for (pool, id) in
         resets().filter(|(pool, id)| !failures.iter().any(|it| it.names(pool, Some(id))))
     {

@@ -1,6 +1,7 @@
 //! Resolving: judges a request by host policy, and finds its pools' devices and its IP.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::AcquireError;
@@ -13,7 +14,7 @@ use crate::model::{
     Build, Caller, Claim, Count, Identity, Ip, IpId, LATER_OPTIONS, LeaseId, OPTIONS, Owner,
     PoolDevices, PoolName, Request, Reset, ResolvedClaim, Unsaid, Waiter, list, nearest, spell,
 };
-use crate::store::{StoreError, marks};
+use crate::store::{StoreError, Taken, marks};
 use crate::vendor::Pool;
 
 /// A request as it arrives, with its claims yet to be resolved.
@@ -54,6 +55,8 @@ pub(super) struct Means<'a> {
     pub(super) is_preview: bool,
     /// What a request that is already queued found at its last look.
     pub(super) earlier: &'a [PoolDevices],
+    /// Devices that need not be looked at.
+    pub(super) taken: &'a [Arc<Taken>],
 }
 
 /// Gives `waiter` the claims of `request`, less the optional ones that this host can't serve.
@@ -164,7 +167,7 @@ fn devices(
     let found = if means.is_preview {
         discovery::current(setup, pool)
     } else {
-        discovery::for_lease(setup, pool)
+        discovery::for_lease(setup, pool, means.taken.iter().find(|it| *it.pool() == pool.name))
     };
     let error = match found.and_then(|it| overlap::check(setup, pool, &it).map(|()| it)) {
         Ok(found) => return Ok(seen::with_unplugged(setup, pool, found)),

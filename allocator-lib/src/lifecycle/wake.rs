@@ -7,7 +7,7 @@ use crate::host::clock::uptime;
 use crate::host::wake;
 use crate::model::{Lease, LeaseId, State, Waiter};
 use crate::schedule::{Decision, Wait, queue, schedule};
-use crate::store::{self, StoreError, Transaction, records};
+use crate::store::{self, Focus, StoreError, Transaction, records};
 
 /// Saves, unlocks, and wakes `followers` and all whose decision may have changed.
 pub(super) fn commit(
@@ -49,7 +49,7 @@ pub(super) fn change_lease(
     id: &LeaseId,
     change: impl FnOnce(&mut Lease) -> bool,
 ) -> Result<bool, StoreError> {
-    let mut transaction = store::lock(&setup.store)?;
+    let mut transaction = store::lock_part(&setup.store, &Focus::lease(id).and_rivals())?;
     let Some(lease) = transaction.state.ledger.lease_mut(id) else { return Ok(false) };
     if !change(lease) {
         return Ok(false);

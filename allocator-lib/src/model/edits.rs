@@ -75,6 +75,27 @@ pub struct NodeNumber {
     pub minor: u32,
 }
 
+impl NodeNumber {
+    /// As in the kernel's `dev_t`.
+    pub(crate) const MAJOR_BITS: u32 = 12;
+    pub(crate) const MINOR_BITS: u32 = 20;
+
+    /// One number that stands for a node that exists, where many are stored.
+    pub(crate) fn to_bits(self) -> u64 {
+        let major = u64::from(self.block) << Self::MAJOR_BITS | u64::from(self.major);
+        major << Self::MINOR_BITS | u64::from(self.minor)
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        let lowest = |bits: u64, count: u32| u32::try_from(bits % (1 << count)).unwrap_or_default();
+        Self {
+            block: bits >> (Self::MAJOR_BITS + Self::MINOR_BITS) != 0,
+            major: lowest(bits >> Self::MINOR_BITS, Self::MAJOR_BITS),
+            minor: lowest(bits, Self::MINOR_BITS),
+        }
+    }
+}
+
 /// Access to a node, written as the device cgroup does: some of `r`, `w` and `m`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -1,6 +1,6 @@
 //! The fence's rules, and what a lease needs the kernel to let through.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -156,5 +156,5 @@ impl AclEntry {
     }
 }
 
-/// For each pool, the nodes that belong to one device alone.
-pub(crate) type PoolNodes = BTreeMap<PoolName, BTreeSet<NodeNumber>>;
+/// For each pool, the nodes that belong to one device alone. They are sorted.
+pub(crate) type PoolNodes = BTreeMap<PoolName, Vec<NodeNumber>>;

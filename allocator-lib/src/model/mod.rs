@@ -53,7 +53,7 @@ pub use names::{
     BookingName, DeviceId, DeviceRef, IpId, LeaseId, NameError, PoolName, VolumeName, least_unlike,
     nearest, printable,
 };
-pub(crate) use names::{LATER_OPTIONS, OPTIONS, list};
+pub(crate) use names::{LATER_OPTIONS, OPTIONS, list, short_hash};
 pub(crate) use owner::Cgroup;
 pub use owner::{LifeSigns, Owner, OwnerKind, Process};
 pub use people::{Account, Allowed, Caller, People};

@@ -172,6 +172,12 @@ impl fmt::Display for DeviceRef {
     }
 }
 
+/// FNV-1a, which is the same in every release.
+pub(crate) fn short_hash(bytes: impl IntoIterator<Item = u8>) -> u32 {
+    let mix = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x100_0193);
+    bytes.into_iter().fold(0x811c_9dc5, mix)
+}
+
 /// Whether `text` is an owner's `id` or `name`, or the start of an id that is a hash. Other ids must be
 /// whole: `pid-12` is not `pid-123`.
 pub fn answers_to(id: &str, name: Option<&str>, text: &str) -> bool {

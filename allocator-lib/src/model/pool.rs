@@ -31,6 +31,8 @@ pub(crate) struct PoolDevices {
     pub(crate) conditions: BTreeMap<usize, Condition>,
     /// Whether an inspection could find anything.
     pub(crate) needs_inspection: bool,
+    /// If the devices that ordinary leases have are left out, the numbers of their nodes.
+    pub(crate) left_out: Option<Vec<NodeNumber>>,
 }
 
 impl PoolDevices {

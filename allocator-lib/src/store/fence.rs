@@ -13,13 +13,14 @@ use serde::{Deserialize, Serialize};
 use super::folders::Store;
 use super::json;
 use crate::host::cgroup;
-use crate::host::fence::{Fence, Gates, Unsupported};
+use crate::host::fence::{Fence, Gates, Held, Unsupported};
 use crate::model::{FenceSettings, Lease, PoolNodes};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Notes {
     pub(crate) settings: Option<FenceSettings>,
+    #[serde(with = "as_bits")]
     pub(crate) pools: PoolNodes,
     /// Whether it has been taken away, with users' access to closed nodes, until it is refreshed.
     pub(crate) is_removed: bool,
@@ -48,20 +49,21 @@ impl Notes {
     }
 }
 
-/// Has the kernel enforce what follows from `leases`. The caller has the lock.
-pub(crate) fn reconcile(store: &Store, leases: &[Lease]) -> Result<()> {
-    enforce(store, leases, Fence::set)
+/// Has the kernel enforce what follows from `leases`, and from the `unread`. The caller has the lock.
+pub(super) fn reconcile(store: &Store, leases: &[Lease], unread: &[Held<'_>]) -> Result<()> {
+    enforce(store, leases, unread, Fence::set)
 }
 
 /// The same with a new program, which may be a later release's, and whatever has kept it down.
 pub(crate) fn renew(store: &Store, leases: &[Lease]) -> Result<()> {
     Notes::change(store, |notes| (notes.refusal, notes.is_removed) = (None, false));
-    enforce(store, leases, Fence::raise)
+    enforce(store, leases, &[], Fence::raise)
 }
 
 fn enforce(
     store: &Store,
     leases: &[Lease],
+    unread: &[Held<'_>],
     set: fn(&Fence, &Gates<'_>) -> Result<()>,
 ) -> Result<()> {
     let notes = Notes::change(store, |notes| {
@@ -75,7 +77,7 @@ fn enforce(
     if notes.is_removed || notes.refusal.is_some() {
         return Ok(());
     }
-    let gates = Gates::of(leases, modes, &notes.pools);
+    let gates = Gates::of(leases, unread, modes, &notes.pools);
     let fence = match Fence::at(cgroup, &store.root) {
         // Such as root in a container, who may not even look.
         Err(_) if gates.is_empty() => return Ok(()),
@@ -128,4 +130,28 @@ pub(crate) fn open(store: &Store) -> Result<Fence> {
 
 fn remove(cgroup: &Path, state_dir: &Path) -> Result<bool> {
     Fence::at(cgroup, state_dir)?.remove()
+}
+
+/// Every start reads every pool's nodes, so each is stored as one number.
+mod as_bits {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use crate::model::{NodeNumber, PoolName, PoolNodes};
+
+    pub(super) fn serialize<S: Serializer>(all: &PoolNodes, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(
+            all.iter().map(|(pool, nodes)| {
+                (pool, Vec::from_iter(nodes.iter().map(|node| node.to_bits())))
+            }),
+        )
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PoolNodes, D::Error> {
+        let all = BTreeMap::<PoolName, Vec<u64>>::deserialize(from)?.into_iter();
+        Ok(all
+            .map(|(pool, it)| (pool, it.into_iter().map(NodeNumber::from_bits).collect()))
+            .collect())
+    }
 }

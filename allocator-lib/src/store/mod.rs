@@ -23,4 +23,5 @@ pub(crate) mod volumes;
 
 pub use error::StoreError;
 pub(crate) use folders::Store;
-pub(crate) use transaction::{Transaction, lock, read, try_lock};
+pub(crate) use ledger::{Focus, Taken, taken};
+pub(crate) use transaction::{Transaction, lock, lock_part, read, read_part, try_lock};

@@ -1,23 +1,26 @@
 //! Reading the store, and changing it under its lock.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::time::Duration;
+use std::io::{self, ErrorKind};
+use std::time::{Duration, SystemTime};
 
 use super::access::Belongings;
 use super::error::StoreError;
-use super::folders::Store;
+use super::folders::{LEDGER, Store};
+use super::ledger::{Focus, Unread};
 use super::{bookings, copies, fence, format_1, history, ledger, marks, records};
 use crate::host::{crash_point, files};
 use crate::model::State;
 
-/// Nobody holds the lock for more than a few writes, so this is only reached when one is stuck.
+/// Nobody holds the lock for more than a few writes, so one who has it for this long is stuck.
 const LOCK_LIMIT: Duration = Duration::from_secs(10);
 
 /// The state, under the lock. Changes are lost unless they are saved.
 pub(crate) struct Transaction<'a> {
     store: &'a Store,
     pub(crate) state: State,
+    /// What the state lacks of the ledger, if only a part was asked for.
+    unread: Option<Unread>,
     /// Those of the ledger as it is on disk.
     belongings: Belongings,
     _lock: Lock,
@@ -34,7 +37,12 @@ impl Drop for Lock {
 
 impl<'a> Transaction<'a> {
     pub(super) fn new(store: &'a Store, state: State, lock: Lock) -> Self {
-        Self { store, belongings: Belongings::of(&state.ledger.leases), state, _lock: lock }
+        let belongings = Belongings::of(&state.ledger.leases);
+        Self { store, belongings, state, unread: None, _lock: lock }
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.unread.is_none()
     }
 
     pub(crate) fn unlock(self) -> State {
@@ -43,8 +51,18 @@ impl<'a> Transaction<'a> {
 
     /// Also brings the host in step with it.
     pub(crate) fn save_ledger(&mut self) -> Result<(), StoreError> {
-        self.belongings.reduce_to(&self.state.ledger);
-        ledger::write(self.store, &mut self.state.ledger)?;
+        let ledger = &mut self.state.ledger;
+        if let Some(unread) =
+            self.unread.as_ref().filter(|_| self.belongings.exceed(&ledger.leases))
+        {
+            let path = self.store.boot.join(LEDGER);
+            let damaged =
+                |error: io::Error| StoreError::Damaged { path, problem: error.to_string() };
+            unread.add_to(ledger).map_err(damaged)?;
+            self.unread = None;
+        }
+        self.belongings.reduce_to(ledger);
+        ledger::write(self.store, ledger, self.unread.as_ref())?;
         crash_point("fence-behind-ledger");
         self.reconcile();
         Ok(())
@@ -52,7 +70,8 @@ impl<'a> Transaction<'a> {
 
     /// Without a fence, leases work all the same.
     pub(crate) fn reconcile(&self) {
-        if let Err(error) = fence::reconcile(self.store, &self.state.ledger.leases) {
+        let unread = Vec::from_iter(self.unread.iter().flat_map(Unread::held));
+        if let Err(error) = fence::reconcile(self.store, &self.state.ledger.leases, &unread) {
             log::warn!(
                 "the fence is out of step with the leases: {error:#}. Run `devlease doctor`"
             );
@@ -99,8 +118,28 @@ pub(crate) fn read(store: &Store) -> Result<State, StoreError> {
     Ok(load(store)?.0)
 }
 
+/// Like [`read`], but the ledger may lack the queue and the leases that don't concern `focus`.
+pub(crate) fn read_part(store: &Store, focus: &Focus) -> Result<State, StoreError> {
+    load_part(store, focus).map_or_else(|| read(store), |(state, _)| Ok(state))
+}
+
 pub(crate) fn lock(store: &Store) -> Result<Transaction<'_>, StoreError> {
+    begin(store, take_lock(store)?)
+}
+
+/// Like [`lock`], but the ledger may lack the queue and the leases that don't concern `focus`. Those
+/// are saved as they are.
+pub(crate) fn lock_part<'a>(
+    store: &'a Store,
+    focus: &Focus,
+) -> Result<Transaction<'a>, StoreError> {
     let lock = take_lock(store)?;
+    let Some((state, unread)) = load_part(store, focus) else { return begin(store, lock) };
+    let unread = Some(unread).filter(Unread::has_any);
+    Ok(Transaction { unread, ..Transaction::new(store, state, lock) })
+}
+
+fn begin(store: &Store, lock: Lock) -> Result<Transaction<'_>, StoreError> {
     let (state, is_established) = load(store)?;
     let mut transaction = Transaction::new(store, state, lock);
     if !is_established {
@@ -131,16 +170,48 @@ fn load(store: &Store) -> Result<(State, bool), StoreError> {
     Ok((state, is_established))
 }
 
+/// There is none if anything is amiss, and [`load`] then says what.
+fn load_part(store: &Store, focus: &Focus) -> Option<(State, Unread)> {
+    // Bookings tie pools together.
+    let bookings =
+        bookings::read(store).ok().filter(|all| all.is_empty() || !focus.has_rivals())?;
+    let (marks, (mut ledger, unread)) =
+        (marks::read(store).ok()?, ledger::read_part(store, focus)?);
+    ledger.note_joiners();
+    (!copies::is_elsewhere(store)).then_some((State { ledger, marks, bookings }, unread))
+}
+
+/// Waits for as long as the lock keeps changing hands. That shows in the ledger's time, or in the
+/// lock's own, which each who has had to wait sets.
 pub(super) fn take_lock(store: &Store) -> Result<Lock, StoreError> {
     let path = store.root.join("lock");
-    let file = files::open_lock(&path).or_else(|_| {
-        files::make_dir(&store.root, 0o755)?;
-        files::open_lock(&path)
-    });
-    match files::lock_within(file.map_err(StoreError::at(&store.root))?, LOCK_LIMIT) {
-        Err(error) if error.kind() == ErrorKind::TimedOut => {
-            Err(StoreError::Locked { path, limit: LOCK_LIMIT })
+    let open = || {
+        let file = files::open_lock(&path).or_else(|_| {
+            files::make_dir(&store.root, 0o755)?;
+            files::open_lock(&path)
+        });
+        file.map_err(StoreError::at(&store.root))
+    };
+    let file = open()?;
+    if file.try_lock().is_ok() {
+        return Ok(Lock(file));
+    }
+    let ledger = store.boot.join(LEDGER);
+    let last_turn = || [file.metadata(), ledger.metadata()].map(|it| it.ok()?.modified().ok());
+    loop {
+        let before = last_turn();
+        match files::lock_within(open()?, LOCK_LIMIT) {
+            Ok(locked) => {
+                let _ = locked.set_modified(SystemTime::now());
+                return Ok(Lock(locked));
+            }
+            Err(error) if error.kind() != ErrorKind::TimedOut => {
+                return Err(StoreError::at(&path)(error));
+            }
+            Err(_) if last_turn() == before => {
+                return Err(StoreError::Locked { path, limit: LOCK_LIMIT });
+            }
+            Err(_) => {}
         }
-        locked => locked.map(Lock).map_err(StoreError::at(&path)),
     }
 }

@@ -1,6 +1,7 @@
 //! The invariants of docs/architecture.md, under seeded random histories and under threads.
 
 mod history;
+mod parts;
 mod world;
 
 use std::collections::BTreeSet;

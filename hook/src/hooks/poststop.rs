@@ -17,19 +17,18 @@ pub(super) fn run(config: Result<Config>, state: &State, lease_id: Option<&Lease
 
 fn release(config: &Config, state: &State, lease_id: Option<&LeaseId>) -> Result<()> {
     let allocator = Leases::of(config)?;
-    let is_ours = |lease: &&Lease| match lease_id {
-        Some(lease_id) => lease.id == *lease_id,
-        None => {
-            let owner = &lease.owner;
-            owner.kind == OwnerKind::Container
-                && owner.id == state.id
-                // The broker has its own scopes, and ends only a dead lease of the caller's.
-                && (owner.scope == state.scope() || allocator.is_brokered())
-        }
+    // The broker has its own scopes, and ends only a dead lease of the caller's.
+    let is_ours = |Lease { owner, .. }: &Lease| {
+        owner.kind == OwnerKind::Container
+            && (owner.scope == state.scope() || allocator.is_brokered())
+    };
+    let ours: Vec<_> = match lease_id {
+        Some(lease_id) => allocator.lease(lease_id)?.into_iter().collect(),
+        None => allocator.leases_of(&state.id)?.into_iter().filter(is_ours).collect(),
     };
     // A wrapper that still waits for the runtime knows the outcome, and releases by itself.
     let is_left_to_us = |lease: &&Lease| !lease.owner.life.is_starting();
-    for lease in allocator.leases()?.iter().filter(is_ours).filter(is_left_to_us) {
+    for lease in ours.iter().filter(is_left_to_us) {
         if pending::is_pending(lease) {
             // The container ended before it could take the lease over.
             let ended = Owner::new(OwnerKind::Container, &state.id, LifeSigns::default());

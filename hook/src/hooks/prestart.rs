@@ -85,7 +85,7 @@ fn lease(
     live::ensure_privileged()?;
     let mut owner = state.owner(spec)?;
     // The hook may be listed several times, as it is for several CDI devices.
-    if oci::allocator(&config)?.leases()?.iter().any(|it| is_held(it, &owner)) {
+    if oci::allocator(&config)?.leases_of(&owner.id)?.iter().any(|it| is_held(it, &owner)) {
         return Ok(());
     }
     owner.life = owner.life.or_kept_by(Process::current()?);
@@ -126,13 +126,12 @@ fn adopt(config: &Config, state: &State, spec: &Spec, lease_id: &LeaseId) -> Res
     let (allocator, owner) = (Leases::of(config)?, state.owner(spec)?);
     // The store needs the first, and the fence the others.
     live::keep_capabilities(&[CAP_DAC_OVERRIDE, CAP_NET_ADMIN, CAP_SYS_ADMIN])?;
-    let leases = allocator.leases()?;
-    let own = if leases.iter().any(|lease| lease.id == *lease_id && pending::is_pending(lease)) {
-        allocator.hand_over(lease_id, &owner)?.then_some(lease_id)
+    let own = if allocator.lease(lease_id)?.is_some_and(|lease| pending::is_pending(&lease)) {
+        allocator.hand_over(lease_id, &owner)?.then(|| lease_id.clone())
     } else {
         // Not by its id: a later start from the same bundle may have replaced it by now.
-        let is_its = |it: &&Lease| is_held(it, &owner) || is_being_wrapped(it, state);
-        leases.iter().find(is_its).map(|lease| &lease.id)
+        let is_its = |it: &Lease| is_held(it, &owner) || is_being_wrapped(it, state);
+        allocator.leases_of(&state.id)?.into_iter().find(is_its).map(|lease| lease.id)
     };
     crash_point("prestart-adopted");
     let hands_over =
@@ -150,7 +149,7 @@ fn adopt(config: &Config, state: &State, spec: &Spec, lease_id: &LeaseId) -> Res
          which has expired or belongs to another container. {fix}"
         )
     });
-    admit(&allocator, state, own?)
+    admit(&allocator, state, &own?)
 }
 
 /// Whether `lease` is held by `owner` in this life, and not by an earlier container of its id.

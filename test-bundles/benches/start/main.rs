@@ -40,6 +40,7 @@ fn main() {
         ("hand-over", queue::hand_over),
         ("queue", queue::long_queue),
         ("large-inputs", large_inputs::all),
+        ("other-pool", queue::other_pool),
     ];
     for (name, section) in sections {
         if words.is_empty() || words.iter().any(|word| word == name) {

@@ -28,8 +28,8 @@ pub(crate) fn hand_over() {
         time
     };
     let [floor, time] = medians(40, [&|| timed(&mut rig.floor()), &hand_over]);
-    println!("from the start of a delete to the end of the next waiter's create (goal: 10 ms)");
-    report("against the floor", time, floor, None);
+    println!("from the start of a delete to the end of the next waiter's create");
+    report("against the floor", time, floor, Some(3.5));
 }
 
 pub(crate) fn long_queue() {
@@ -57,6 +57,53 @@ pub(crate) fn long_queue() {
     println!("{WAITERS} waiters for 8 devices");
     println!("  use {share:.3}% of one CPU together while they wait");
     println!("  and are all served {:.2?} after the holder dies", began.elapsed());
+}
+
+/// A start in a pool of 8, beside another pool whose devices are all held and have a long queue.
+pub(crate) fn other_pool() {
+    const MANY: usize = 1000;
+    let [calm, busy] = [(); 2].map(|()| Rig::with_devices(NO_OP, MANY).with_pool("other", 61, 8));
+    let holder = Holder::start();
+    for index in 0..MANY {
+        let bundle = busy.bundle("filler", "cam");
+        holder.write_pid(&bundle);
+        timed(&mut busy.create(&bundle, &format!("{index:064x}")));
+    }
+    let bundles = (0..MANY).map(|index| busy.bundle(&format!("waiter{index}"), "cam,wait=1h"));
+    let (bundles, began) = (Vec::from_iter(bundles), Instant::now());
+    let join = |(index, bundle)| {
+        let mut run = busy.wrapper(&["run", "--bundle"]);
+        run.arg(bundle).arg(format!("waiter{index}")).spawn().expect("a waiter")
+    };
+    let mut waiters: Vec<Child> = bundles.iter().enumerate().map(join).collect();
+    let asking = [&calm, &busy].map(|rig| rig.bundle("asking", "other"));
+    let mut slowest = Duration::ZERO;
+    while busy.count("waiting") < MANY {
+        slowest = slowest.max(busy.time_create(&asking[1]));
+        let has_ended = |it: &mut Child| it.try_wait().expect("its state").is_some();
+        assert!(!waiters.iter_mut().any(has_ended), "a waiter has failed");
+    }
+    let queued = began.elapsed();
+    std::thread::sleep(SETTLING);
+    let memory: u64 = waiters.iter().map(own_kilobytes).sum();
+    let [alone, beside] =
+        medians(100, [&|| calm.time_create(&asking[0]), &|| busy.time_create(&asking[1])]);
+    println!("a create beside a pool with {MANY} devices held and {MANY} waiters, against none");
+    report("once they have queued", beside, alone, Some(3.0));
+    report("the slowest while they all arrive at once", slowest, alone, None);
+
+    let began = Instant::now();
+    drop(holder);
+    waiters.into_iter().for_each(succeeds);
+    println!("  all had queued after {queued:.1?}, and had {} MB together", memory / 1000);
+    println!("  all were served {:.1?} after the holders died", began.elapsed());
+}
+
+/// Its share of the memory, with pages that several processes have divided among them.
+fn own_kilobytes(child: &Child) -> u64 {
+    let text = fs::read_to_string(format!("/proc/{}/smaps_rollup", child.id())).expect("its maps");
+    let size = text.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB"));
+    size.and_then(|size| size.trim().parse().ok()).expect("a size")
 }
 
 /// Also lets the last to join fall asleep.

@@ -53,16 +53,21 @@ impl Rig {
 
     /// A rig whose static pool `cam` has `count` devices.
     pub(crate) fn with_devices(runtime: &str, count: usize) -> Self {
-        let rig = Self::new(runtime, "");
+        Self::new(runtime, "").with_pool("cam", 60, count)
+    }
+
+    /// Adds a static pool, whose nodes have a `major` number that no driver has.
+    pub(crate) fn with_pool(self, name: &str, major: u32, count: usize) -> Self {
         let device = |index: u32| {
-            let (node, number) = (rig.path(&format!("cam{index}")), makedev(60, index));
+            let (node, number) = (self.path(&format!("{name}{index}")), makedev(major, index));
             mknodat(CWD, &node, FileType::CharacterDevice, Mode::RUSR, number).expect("mknod");
-            format!("{{ id = 'cam{index}', nodes = [{node:?}] }}")
+            format!("{{ id = '{name}{index}', nodes = [{node:?}] }}")
         };
-        let devices: Vec<String> = (0..).take(count).map(device).collect();
-        let pool = format!("[pools.cam]\nvendor = 'static'\ndevices = [{}]", devices.join(",\n"));
-        rig.configure(runtime, &pool);
-        rig
+        let devices = Vec::from_iter((0..).take(count).map(device)).join(",\n");
+        let config = fs::read_to_string(self.path("config.toml")).expect("the config");
+        let config = format!("{config}[pools.{name}]\nvendor = 'static'\ndevices = [{devices}]\n");
+        fs::write(self.path("config.toml"), config).expect("write the config");
+        self
     }
 
     fn configure(&self, runtime: &str, pools: &str) {

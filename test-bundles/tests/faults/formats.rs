@@ -136,7 +136,10 @@ fn version_2_is_read_whole_and_written_back_without_loss() {
     let files = [boot_folder(&host).join("ledger.json"), host.path("state/marks.json")];
     let before = files.each_ref().map(read);
     host.devlease(&["rebuild"]).ok();
-    assert_eq!(files.each_ref().map(read), before);
+    let mut after = files.each_ref().map(read);
+    // It follows from the rest.
+    after[0].as_object_mut().unwrap().remove("index").unwrap();
+    assert_eq!(after, before);
 }
 
 #[test]

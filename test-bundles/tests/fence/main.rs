@@ -3,6 +3,7 @@
 mod access;
 mod commands;
 mod containers;
+mod crowds;
 mod kills;
 mod modes;
 mod observers;

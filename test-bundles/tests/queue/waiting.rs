@@ -138,3 +138,15 @@ fn waiter_stays_queued_through_a_cordon() {
     host.devlease(&["uncordon", "cam"]).ok();
     waiter.served();
 }
+
+#[test]
+fn lock_that_keeps_changing_hands_is_waited_for_past_its_limit() {
+    let host = cameras(1, "");
+    hold(&host, "cam").delete();
+    // Whoever gets the lock after a wait sets its time.
+    let turns = "echo locked; for turn in 1 2 3; do sleep 4; touch state/lock; done";
+    let mut others = host.command("flock").args(["state/lock", "sh", "-c", turns]).job();
+    others.wait_for("locked");
+    assert_eq!(host.devlease(&["run", "cam", "--", "echo", "served"]).ok(), "served");
+    others.wait().ok();
+}

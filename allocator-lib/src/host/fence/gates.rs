@@ -23,11 +23,26 @@ pub(crate) struct Gate<'a> {
     pub(crate) closed_until: u64,
 }
 
+/// A node of an active lease that has not been read, and that has nothing else for the fence.
+#[derive(Clone, Copy)]
+pub(crate) struct Held<'a> {
+    pub(crate) pool: &'a PoolName,
+    pub(crate) number: NodeNumber,
+    pub(crate) cgroup: Option<u64>,
+    pub(crate) is_fenced: bool,
+    pub(crate) is_confined: bool,
+}
+
 const OPEN: u64 = 0;
 const FOR_GOOD: u64 = u64::MAX;
 
 impl<'a> Gates<'a> {
-    pub(crate) fn of(leases: &'a [Lease], modes: &FenceModes, pools: &'a PoolNodes) -> Self {
+    pub(crate) fn of(
+        leases: &'a [Lease],
+        unread: &[Held<'a>],
+        modes: &FenceModes,
+        pools: &'a PoolNodes,
+    ) -> Self {
         let mut gates = Self::default();
         // The numbers of an earlier boot may be any device's now.
         let is_stale =
@@ -39,6 +54,8 @@ impl<'a> Gates<'a> {
             let (pools, cgroups) = (&lease.access.confined_in, lease.access.cgroup_ids());
             gates.confined.extend(cgroups.flat_map(|id| pools.iter().map(move |pool| (pool, id))));
         }
+        let confined = unread.iter().filter(|it| it.is_confined);
+        gates.confined.extend(confined.filter_map(|it| Some((it.pool, it.cgroup?))));
         for (pool, numbers) in pools {
             // An earlier release didn't record the nodes, so they could be any that look free.
             let has_unknown_nodes = |lease: &Lease| {
@@ -56,7 +73,12 @@ impl<'a> Gates<'a> {
             let nodes = own_nodes(lease).filter(|(pool, _)| modes.of(pool) != FenceMode::Off);
             nodes.for_each(|(pool, number)| gates.add(number, pool, end_of(lease)));
         }
-        for (_, number) in holders.clone().filter(|it| !it.access.is_fenced).flat_map(own_nodes) {
+        for it in unread.iter().filter(|it| it.is_fenced && modes.of(it.pool) != FenceMode::Off) {
+            gates.add(it.number, it.pool, FOR_GOOD);
+        }
+        let unfenced = holders.clone().filter(|it| !it.access.is_fenced).flat_map(own_nodes);
+        let more = unread.iter().filter(|it| !it.is_fenced).map(|it| it.number);
+        for number in unfenced.map(|(_, number)| number).chain(more) {
             gates.devices.entry(number).and_modify(|gate| gate.closed_until = OPEN);
         }
         for lease in holders.clone() {
@@ -68,6 +90,8 @@ impl<'a> Gates<'a> {
                 gates.admitted.extend(lease.access.cgroup_ids().map(|id| (number, id)));
             }
         }
+        let admitted = unread.iter().filter_map(|it| Some((it.number, it.cgroup?)));
+        gates.admitted.extend(admitted.filter(|(number, _)| gates.devices.contains_key(number)));
         gates
     }
 

@@ -19,17 +19,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) use self::gates::Gates;
+pub(crate) use self::gates::{Gates, Held};
 pub(crate) use self::pass::with_pass;
 use super::bpf::code::node_type;
 use super::bpf::{Attached, Entries, Key, Map, Program};
 use super::{cgroup, crash_point};
-use crate::model::{NodeNumber, PoolName};
+use crate::model::{NodeNumber, PoolName, short_hash};
 
-/// As in the kernel's `dev_t`. With its type above them, a device's subject has more than 32 bits,
-/// which sets it apart from a pool's.
-const MAJOR_BITS: u32 = 12;
-const MINOR_BITS: u32 = 20;
+/// With its type above them, a device's subject has more than 32 bits, which sets it apart from a pool's.
+const MAJOR_BITS: u32 = NodeNumber::MAJOR_BITS;
+const MINOR_BITS: u32 = NodeNumber::MINOR_BITS;
 
 /// Reading a map takes time for each place in it, so it starts small and is replaced when it is full.
 const LEAST_CAPACITY: usize = 512;
@@ -54,7 +53,8 @@ impl Fence {
         ensure!(cgroup::is_v2(folder), "{} is not a folder of cgroup v2", folder.display());
         let cgroup = File::open(folder).with_context(|| folder.display().to_string())?;
         let store = state_dir.canonicalize().unwrap_or_else(|_| state_dir.into());
-        let name = format!("{PREFIX}{:07x}", hash(store.as_os_str().as_encoded_bytes()) >> 4);
+        let hash = short_hash(store.as_os_str().as_encoded_bytes().iter().copied());
+        let name = format!("{PREFIX}{:07x}", hash >> 4);
         Ok(Self { attached: Attached::to(&cgroup)?, cgroup, name })
     }
 
@@ -119,16 +119,11 @@ fn entries(gates: &Gates) -> Entries {
         let major = u64::from(node_type(number.block)) << MAJOR_BITS | u64::from(number.major);
         major << MINOR_BITS | u64::from(number.minor)
     };
-    let pool = |name: &PoolName| u64::from(hash(name.as_str().as_bytes()));
+    let pool = |name: &PoolName| u64::from(short_hash(name.as_str().bytes()));
     let devices = gates.devices.iter().map(|(number, gate)| {
         ([device(number), 0], gate.closed_until.min(u32::MAX.into()) << 32 | pool(gate.pool))
     });
     let admitted = gates.admitted.iter().map(|(number, cgroup)| ([device(number), *cgroup], 0));
     let confined = gates.confined.iter().map(|(name, cgroup)| ([pool(name), *cgroup], 0));
     devices.chain(admitted).chain(confined).collect()
-}
-
-/// FNV-1a, which is the same in every release.
-fn hash(bytes: &[u8]) -> u32 {
-    bytes.iter().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x100_0193))
 }

@@ -3,6 +3,7 @@
 mod applicant;
 mod asking;
 pub(super) mod drivers;
+mod first_try;
 mod joining;
 mod limiting;
 mod making;

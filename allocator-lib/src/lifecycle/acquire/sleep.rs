@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::host::clock::uptime;
+use crate::host::resources::ManyFiles;
 use crate::host::wake::{WakeFifo, Woken};
 use crate::host::{Cancel, Liveness};
 use crate::lifecycle::liveness;
@@ -25,6 +26,8 @@ const HEAD: Duration = Duration::from_secs(30);
 /// How often a waiter makes the cheap checks of [`Watch::is_outdated`]: near the head, and behind.
 const GLANCE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
 const NEAR_THE_HEAD: usize = 8;
+/// Each that is watched takes a descriptor, and the usual limit is 1,024.
+const FEW_HOLDERS: usize = 256;
 
 /// What the scheduler has told a waiter to watch.
 pub(super) struct Watch {
@@ -68,6 +71,7 @@ impl Watch {
         id: &LeaseId,
         cancel: Option<&Cancel>,
     ) -> io::Result<Woken> {
+        let _limit = (self.leases.len() > FEW_HOLDERS).then(ManyFiles::allow);
         let mut exits = Exits { pidfds: Vec::new(), limit: Duration::MAX };
         self.leases.iter().for_each(|lease| exits.add_lease(lease));
         self.waiters.iter().filter_map(|waiter| waiter.process).for_each(|it| exits.add(it));

@@ -25,7 +25,7 @@ pub(crate) fn plan(setup: &Setup, lease: &mut Lease, pools: &[PoolDevices]) {
         for device in &lease.devices {
             let is_common = |it: &&NodeNumber| {
                 let own = notes.pools.get(&device.pool);
-                own.is_some_and(|own| !own.contains(it))
+                own.is_some_and(|own| own.binary_search(it).is_err())
             };
             lease.access.common.extend(device.numbers.iter().filter(is_common));
         }
@@ -46,18 +46,22 @@ pub(crate) fn note_common(lease: &mut Lease, pools: &[PoolDevices]) {
     let mut common = Vec::<NodeNumber>::new();
     for pool in pools.iter().filter(|pool| lease.uses(&pool.name)) {
         let own = own_nodes(pool);
-        common.extend(pool.numbers.iter().flatten().filter(|number| !own.contains(number)));
+        common.extend(pool.numbers.iter().flatten().filter(|it| own.binary_search(it).is_err()));
     }
     let before = std::mem::take(&mut lease.access.common);
     let numbers = lease.devices.iter().flat_map(|device| &device.numbers);
     lease.access.common.extend(numbers.filter(|it| common.contains(it) || before.contains(it)));
 }
 
-/// The nodes of a pool that belong to one device alone, unless that is public.
-pub(super) fn own_nodes(pool: &PoolDevices) -> BTreeSet<NodeNumber> {
+/// The nodes of a pool that belong to one device alone, unless that is public. They are sorted.
+pub(super) fn own_nodes(pool: &PoolDevices) -> Vec<NodeNumber> {
     let owners = sole_owners(pool.numbers.iter().map(|numbers| numbers.iter().copied()));
     let is_closed = |owner: &Option<usize>| owner.is_some_and(|at| !pool.devices()[at].is_public);
-    owners.into_iter().filter(|(_, owner)| is_closed(owner)).map(|(number, _)| number).collect()
+    let own = owners.into_iter().filter(|(_, owner)| is_closed(owner)).map(|(number, _)| number);
+    let mut own = Vec::from_iter(pool.left_out.iter().flatten().copied().chain(own));
+    own.sort();
+    own.dedup();
+    own
 }
 
 /// For `lease` of a process on the host, which is to have the devices of `holding`: those of `pool` that
@@ -80,8 +84,9 @@ pub(crate) fn closed_to(
             it.starts_with(&settings.cgroup) && access(&it, Access::WRITE_OK).is_ok()
         });
     let own = own_nodes(pool);
+    let held = BTreeSet::from_iter(holding.in_pool(&pool.name).map(|it| &it.id));
     let devices = pool.devices().iter().zip(&pool.numbers).filter(|(device, numbers)| {
-        !holding.holds(&pool.name, &device.id) && numbers.iter().any(|it| own.contains(it))
+        !held.contains(&device.id) && numbers.iter().any(|it| own.binary_search(it).is_ok())
     });
     Some(devices.filter(|_| will_be_confined).map(|(device, _)| device.clone()).collect())
 }

@@ -7,7 +7,7 @@ use crate::host::{Liveness, crash_point};
 use crate::lifecycle::setup::Allocator;
 use crate::lifecycle::setup::Setup;
 use crate::model::{Lease, LeaseId, Ledger, OwnCgroup, OwnerKind, Process};
-use crate::store::{self, Store, Transaction, records};
+use crate::store::{self, Focus, Store, Transaction, records};
 
 const ENDED: &str = "the lease was ended before its holder began";
 
@@ -30,7 +30,7 @@ impl Allocator {
         if store.fence.is_none() {
             return Ok(());
         }
-        let mut transaction = store::lock(store)?;
+        let mut transaction = store::lock_part(store, &Focus::lease(id))?;
         let (lease, holding) = with_holding(&transaction.state.ledger, id)?;
         if holding.devices.iter().all(|it| it.nodes.is_empty()) && !lease.access.is_observer() {
             return Ok(());
@@ -67,7 +67,7 @@ fn enclose(setup: &Setup, id: &LeaseId, process: Process, confines: bool) -> Res
     let made = OwnCgroup::make(process, id);
     crash_point("fence-enclosed");
     let store = &setup.store;
-    let mut transaction = store::lock(store)?;
+    let mut transaction = store::lock_part(store, &Focus::lease(id))?;
     let (_, holding) = with_holding(&transaction.state.ledger, id)?;
     let mut pools: Vec<_> = holding.devices.iter().map(|device| device.pool.clone()).collect();
     pools.dedup();

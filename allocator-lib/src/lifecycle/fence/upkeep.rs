@@ -78,7 +78,7 @@ impl Allocator {
         let fence = fence::open(store)?;
         let (leases, notes) = (store::read(store)?.ledger.leases, Notes::read(store));
         let FenceSettings { cgroup, modes } = store.fence.clone().expect("an open fence's");
-        let gates = Gates::of(&leases, &modes, &notes.pools);
+        let gates = Gates::of(&leases, &[], &modes, &notes.pools);
         if !fence.is_up() {
             ensure!(!notes.is_removed, "it has been taken away, until the next `devlease refresh`");
             notes.refusal.clone().map_or(Ok(()), |why| Err(anyhow!(why)))?;

@@ -3,7 +3,7 @@
 mod queue;
 mod shares;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -37,9 +37,6 @@ pub(crate) struct State {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     pub(crate) version: u32,
-    pub(crate) leases: Vec<Lease>,
-    /// The queue, in order.
-    pub(crate) waiting: Vec<Waiter>,
     /// What those in the queue have earned, if anything.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) turns: BTreeMap<LeaseId, Turn>,
@@ -55,6 +52,10 @@ pub(crate) struct Ledger {
     /// The processes that were at work on it in format 1, and may still read it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) format_1_readers: Vec<Process>,
+    /// In the order of their grants.
+    pub(crate) leases: Vec<Lease>,
+    /// The queue, in order.
+    pub(crate) waiting: Vec<Waiter>,
 }
 
 /// A container that has ended, and gets the same devices if it starts again before another has them.
@@ -96,7 +97,7 @@ impl Ledger {
     /// Sets each lease's `is_joined`. After a reboot nobody runs inside anything.
     pub(crate) fn note_joiners(&mut self) {
         let live = self.leases.iter().filter(|lease| !lease.is_releasing());
-        let joined: Vec<_> = live.filter_map(|lease| lease.joins.clone()).collect();
+        let joined: BTreeSet<_> = live.filter_map(|lease| lease.joins.clone()).collect();
         self.leases.iter_mut().for_each(|lease| lease.is_joined = joined.contains(&lease.id));
     }
 
@@ -137,8 +138,9 @@ impl Ledger {
 
     /// Adds a new lease. Its devices are no former holder's any more.
     pub(crate) fn add(&mut self, lease: Lease) {
+        let held = BTreeSet::from_iter(lease.devices.iter().map(|it| (&it.id, &it.pool)));
         self.former.retain_mut(|former| {
-            let is_taken = |it: &LeasedDevice| !it.shared && lease.holds(&it.pool, &it.id);
+            let is_taken = |it: &LeasedDevice| !it.shared && held.contains(&(&it.id, &it.pool));
             former.devices.retain(|device| !is_taken(device));
             !former.devices.is_empty() && !former.is(&lease.owner)
         });

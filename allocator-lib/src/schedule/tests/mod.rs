@@ -102,6 +102,7 @@ impl Host {
             is_fresh: true,
             conditions: BTreeMap::new(),
             needs_inspection: false,
+            left_out: None,
         };
         Self {
             pool,

@@ -1,13 +1,22 @@
 //! The ledger's file.
 
-use std::fs;
+mod focus;
+mod index;
+mod taken;
+mod text;
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
+pub(crate) use self::focus::Focus;
+pub(crate) use self::taken::Taken;
+pub(super) use self::text::Unread;
 use super::error::StoreError;
 use super::folders::{LEDGER, RECORD, Store, ids_in};
 use super::{format_1, json, records};
-use crate::host::Liveness;
 use crate::host::clock::uptime;
+use crate::host::{Liveness, files};
 use crate::model::Ledger;
 
 /// The version that this release writes, and the highest that it reads. A field that can be left
@@ -27,6 +36,32 @@ pub(super) fn read(store: &Store) -> Result<Option<Ledger>, StoreError> {
         }
         ledger => Ok(ledger),
     }
+}
+
+/// This boot's ledger as far as it concerns `focus`, unless all of it may, or it must be read whole.
+pub(super) fn read_part(store: &Store, focus: &Focus) -> Option<(Ledger, Unread)> {
+    let mut unread = Unread::open(&store.boot.join(LEDGER))?;
+    let wanted = unread.index.wanted.clone();
+    let concerns_queue = |leases: &[_]| match &wanted {
+        Some(wanted) => wanted.iter().any(|pool| focus.concerns_queue_for(pool, leases)),
+        None => focus.has_rivals(),
+    };
+    let ledger = (!concerns_queue(&[])).then(|| unread.read(focus))??;
+    // The shares are counted over all leases.
+    let counts_shares = focus.has_rivals() && ledger.shares.is_some();
+    (is_migrated(&ledger) && !counts_shares && !concerns_queue(&ledger.leases))
+        .then_some((ledger, unread))
+}
+
+/// The devices that ordinary leases have now, in each pool where those are many and nobody waits.
+pub(crate) fn taken(store: &Store) -> Vec<Taken> {
+    const MANY: usize = 32;
+    // No lease is shorter, so most hosts are spared the look.
+    const LEAST_BYTES: u64 = 100 * MANY as u64;
+    let path = store.boot.join(LEDGER);
+    let is_long = path.metadata().is_ok_and(|it| it.len() >= LEAST_BYTES);
+    let unread = is_long.then(|| Unread::open(&path)).flatten();
+    unread.map(|it| Taken::of(&it.index, MANY)).unwrap_or_default()
 }
 
 /// The ledger that a boot begins with.
@@ -49,7 +84,11 @@ pub(super) fn is_migrated(ledger: &Ledger) -> bool {
     ledger.version == FORMAT
 }
 
-pub(super) fn write(store: &Store, ledger: &mut Ledger) -> Result<(), StoreError> {
+pub(super) fn write(
+    store: &Store,
+    ledger: &mut Ledger,
+    unread: Option<&Unread>,
+) -> Result<(), StoreError> {
     ledger.version = FORMAT;
     let path = store.boot.join(LEDGER);
     let had_readers = !ledger.format_1_readers.is_empty();
@@ -58,7 +97,11 @@ pub(super) fn write(store: &Store, ledger: &mut Ledger) -> Result<(), StoreError
         json::save(&store.boot.join(SPARE), ledger, |_| Ok(()))?;
         return json::save(&path, &format_1::of(ledger), |_| Ok(()));
     }
-    json::save(&path, ledger, |_| Ok(()))?;
+    let fill = |file: &File| {
+        let mut file = BufWriter::with_capacity(32 << 10, file);
+        text::write(ledger, unread, &mut file).and_then(|()| file.flush())
+    };
+    files::replace(&path, b"", 0o644, fill).map_err(StoreError::at(&path))?;
     if had_readers {
         let _ = fs::remove_file(store.boot.join(SPARE));
     }

@@ -1,11 +1,15 @@
 //! The applicant: a request on its way through the queue, until it has devices reserved.
 
+mod answers;
+mod waiting;
+
 use std::time::Duration;
 
+use self::waiting::Waiting;
 use super::asking::Asking;
 use super::reservation::Reservation;
-use super::sleep::{self, Watch};
-use super::{drivers, own_ip};
+use super::sleep::Watch;
+use super::{drivers, first_try, own_ip};
 use crate::host::clock::uptime;
 use crate::host::wake::{WakeFifo, Woken};
 use crate::host::{Cancel, crash_point};
@@ -14,20 +18,13 @@ use crate::lifecycle::error::AcquireError;
 use crate::lifecycle::facts::Facts;
 use crate::lifecycle::resolve::{self, Means};
 use crate::lifecycle::setup::Setup;
-use crate::lifecycle::{
-    booking_upkeep, inspection, liveness, people, reclaim, release, renames, wake,
-};
+use crate::lifecycle::{booking_upkeep, release, wake};
 use crate::model::{
     DeviceRef, Lease, LeaseId, OwnCgroup, Owner, PoolName, Process, Request, State, Waiter,
 };
 use crate::report::{self, Standing, Waited};
-use crate::schedule::queue::{self, Stay};
-use crate::schedule::{Decision, Plan, Question, When, schedule};
-use crate::store::{self, StoreError, Transaction, records};
-use crate::vendor::{VendorError, check_choice};
-
-/// How often a waiter tries again while the disk is full.
-const RETRY: Duration = Duration::from_secs(1);
+use crate::schedule::{Decision, Plan, Question, When, queue, schedule};
+use crate::store::{self, Focus, StoreError, Transaction, records};
 
 pub(super) struct Applicant<'a> {
     /// The configuration at its last look.
@@ -43,6 +40,8 @@ pub(super) struct Applicant<'a> {
     fifo: Option<WakeFifo>,
     /// Its lease, from when that is in the ledger until it is kept or given back.
     lease: Option<LeaseId>,
+    /// Whether it is still trying for a grant on that part of the store which could be in its way.
+    is_first_try: bool,
     /// Whether its IP has been counted as in demand.
     is_counted: bool,
     heir: Heir,
@@ -62,14 +61,6 @@ enum Next {
     Answer(Question),
     Wait(Box<Waiting>),
     Fail(AcquireError),
-}
-
-struct Waiting {
-    watch: Watch,
-    stay: Stay,
-    duties: Duties,
-    /// Where it stands, if anybody asks.
-    standing: Option<Standing>,
 }
 
 impl<'a> Applicant<'a> {
@@ -93,6 +84,7 @@ impl<'a> Applicant<'a> {
             waited,
             fifo,
             lease,
+            is_first_try: true,
             is_counted,
             heir,
             enclosure,
@@ -110,19 +102,41 @@ impl<'a> Applicant<'a> {
         self.give_back()?;
         let (mut facts, mut woken) = (self.gather(failed, None)?, Woken::Time);
         loop {
-            let transaction = store::lock(&self.setup.store)?;
+            let transaction = match self.is_first_try {
+                true => store::lock_part(
+                    &self.setup.store,
+                    &Focus::grant(&self.waiter.owner, &facts.pools),
+                )?,
+                false => store::lock(&self.setup.store)?,
+            };
             crash_point("reserve-locked");
-            match self.decide(&facts, &transaction.state) {
-                Next::Take(plan) => return Ok(self.take(transaction, facts, plan)?),
-                Next::Answer(question) => {
+            let sees_all = transaction.is_whole() && !facts.leave_any_out();
+            let next = first_try::can_decide(&facts, &transaction.state)
+                .then(|| self.decide(&facts, &transaction.state))
+                .filter(|next| match next {
+                    Next::Answer(Question::Holders(_)) => !facts.leave_any_out(),
+                    Next::Take(_) | Next::Answer(_) => true,
+                    Next::Wait(_) | Next::Fail(_) => sees_all,
+                });
+            match next {
+                None => {
+                    drop(transaction);
+                    (self.is_first_try, facts.holders) = (false, None);
+                    if facts.leave_any_out() {
+                        facts = self.gather(failed, None)?;
+                    }
+                }
+                Some(Next::Take(plan)) => return Ok(self.take(transaction, facts, plan)?),
+                Some(Next::Answer(question)) => {
                     facts = self.answer(question, facts, &transaction.unlock(), failed)?;
                 }
-                Next::Wait(waiting) => {
+                Some(Next::Wait(waiting)) => {
+                    self.is_first_try = false;
                     woken = self.wait(transaction, &facts, *waiting, woken)?;
                     self.setup = self.setup.reloaded();
                     facts = self.gather(failed, Some(facts))?;
                 }
-                Next::Fail(error) => {
+                Some(Next::Fail(error)) => {
                     wake::due(&facts, &transaction.unlock(), &self.waiter.id);
                     return Err(error);
                 }
@@ -135,15 +149,6 @@ impl<'a> Applicant<'a> {
         (self.lease, self.enclosure) = (None, None);
     }
 
-    /// A full disk costs nobody the place that they have waited for. Returns whether to try again.
-    pub(super) fn await_space(&mut self) -> bool {
-        let stays = self.waited.is_some() && uptime() + RETRY < self.waiter.deadline();
-        if stays {
-            log::warn!("waiting for space in the store: {}", self.waiter.owner);
-        }
-        stays && sleep::pause(RETRY, self.asking.cancel.as_ref())
-    }
-
     fn gather(
         &mut self,
         failed: &[DeviceRef],
@@ -152,7 +157,10 @@ impl<'a> Applicant<'a> {
         let earlier =
             earlier.filter(|_| self.fifo.is_some()).map(|it| it.pools).unwrap_or_default();
         self.loads_in = own_ip::allowed_pools(self.setup, &self.waiter, self.request, self.asking)?;
-        let means = Means { earlier: &earlier, ..Means::default() };
+        let taken =
+            self.is_first_try.then(|| first_try::taken(self.setup, &self.waiter, self.request));
+        let means =
+            Means { earlier: &earlier, taken: &taken.unwrap_or_default(), is_preview: false };
         let facts = resolve::resolve(self.setup, &mut self.waiter, self.request, means)?;
         for resolved in &mut self.waiter.claims {
             let in_its_pool = failed.iter().filter(|device| device.pool == resolved.claim.pool);
@@ -200,50 +208,6 @@ impl<'a> Applicant<'a> {
         }
     }
 
-    /// Adds to `facts` what the scheduler has asked for. The store is not locked.
-    fn answer(
-        &mut self,
-        question: Question,
-        mut facts: Facts<'a>,
-        state: &State,
-        failed: &[DeviceRef],
-    ) -> Result<Facts<'a>, AcquireError> {
-        let setup = self.setup;
-        match question {
-            Question::Queue => facts.add_queue(state),
-            Question::Holders(leases) => {
-                facts.holders = Some(reclaim::check_and_release(setup, state, &leases)?)
-            }
-            Question::CleanUp(leases) => {
-                reclaim::clean_up(setup, state, &leases)?;
-                // A reset can change a card's nodes and its health.
-                let mut holders = facts.holders.take().unwrap_or_default();
-                holders.dead.retain(|dead| !leases.contains(dead));
-                facts = Facts { holders: Some(holders), ..self.gather(failed, Some(facts))? };
-            }
-            Question::Inspect { pool, devices } => {
-                inspection::inspect(setup, &mut facts.pools[pool], &devices);
-                self.on_cards.extend(people::overlook_own(&mut facts.pools[pool], &self.waiter));
-            }
-            Question::Renames => {
-                renames::check(setup, state)?;
-                facts.knows_renames = true;
-            }
-            Question::Choose { claim, pool, free, count } => {
-                let (found, asked) = (&facts.pools[pool], self.waiter.claims[claim].claim.clone());
-                let pool =
-                    setup.pool(&found.name).expect("only a configured pool has free devices");
-                let free: Vec<_> = free.iter().map(|it| found.devices()[*it].clone()).collect();
-                let choice = pool.call(setup.call(found), move |vendor, call| {
-                    let ids = vendor.choose(call, &free, count, &asked)?;
-                    check_choice(&ids, &free, count).map(|()| ids)
-                });
-                facts.choices.insert(claim, choice.map_err(VendorError::of(pool, "choose"))?);
-            }
-        }
-        Ok(facts)
-    }
-
     fn take(
         &mut self,
         mut transaction: Transaction<'_>,
@@ -285,109 +249,6 @@ impl<'a> Applicant<'a> {
             let _ = call_off_unwanted(setup, &state).inspect_err(|error| log::warn!("{error}"));
         }
         Ok(reservation)
-    }
-
-    /// Stays in the queue, does what is due to the holders in its way, and sleeps. `woken` is what
-    /// ended its last sleep.
-    fn wait(
-        &mut self,
-        mut transaction: Transaction<'_>,
-        facts: &Facts<'_>,
-        Waiting { mut watch, stay, duties, standing }: Waiting,
-        woken: Woken,
-    ) -> Result<Woken, StoreError> {
-        let setup = self.setup;
-        let recorded = Heir::record(setup, &mut transaction.state.ledger, &self.waiter, &duties);
-        let state = self.enqueue(transaction, stay, recorded.is_changed)?;
-        // Two that disagree on whose turn it is must not wake each other for ever.
-        if woken != Woken::Call {
-            wake::due(facts, &state, &self.waiter.id);
-        }
-        if let Some((tell, news)) = self.asking.on_wait.as_ref().zip(standing)
-            && self.told.as_ref() != Some(&news)
-        {
-            tell(&self.told.insert(news).to_string());
-        }
-        watch.end_by(self.heir.act(facts, &state.ledger, &self.waiter, &duties, recorded)?);
-        call_off_unwanted(setup, &state)?;
-        drop(state);
-        if let Some(process) = self.asking.to_enclose.filter(|_| self.waited.is_none()) {
-            self.enclosure = OwnCgroup::make(process, &self.waiter.id);
-        }
-        self.sleep(&watch)
-    }
-
-    /// Joins the queue, or renews its entry there. The FIFO is made under the same lock, so that no
-    /// call is missed. `is_changed` says whether the ledger must be saved in any case.
-    fn enqueue(
-        &mut self,
-        mut transaction: Transaction<'_>,
-        stay: Stay,
-        is_changed: bool,
-    ) -> Result<State, StoreError> {
-        if self.waiter.process.is_none() {
-            self.waiter.process =
-                Some(Process::current().map_err(StoreError::at("/proc/self".as_ref()))?);
-        }
-        let (ledger, order) = (&mut transaction.state.ledger, self.setup.policy.order);
-        let joined = queue::join(ledger, &mut self.waiter, stay, order, uptime());
-        if is_changed || joined.is_some() {
-            transaction.save_ledger()?;
-        }
-        let path = self.setup.store.fifo(&self.waiter.id);
-        if !self.fifo.as_ref().is_some_and(|fifo| fifo.is_at(&path)) {
-            self.fifo = None;
-            self.fifo = Some(WakeFifo::new(path.clone()).map_err(StoreError::at(&path))?);
-        }
-        crash_point("queued");
-        let followers = joined.iter().flat_map(|joined| &joined.followers);
-        followers.for_each(|follower| wake::call(self.setup, follower));
-        let state = transaction.unlock();
-        if joined.is_some_and(|joined| joined.concerns_others) {
-            wake::concerned(self.setup, &state);
-        }
-        Ok(state)
-    }
-
-    fn sleep(&mut self, watch: &Watch) -> Result<Woken, StoreError> {
-        let Some(fifo) = &self.fifo else { return Ok(Woken::Time) };
-        let woken = watch.sleep(self.setup, fifo, &self.waiter.id, self.asking.cancel.as_ref());
-        while liveness::is_asker_stopped(&self.waiter)
-            && sleep::pause(RETRY / 4, self.asking.cancel.as_ref())
-        {}
-        self.waited = Some(uptime().saturating_sub(self.waiter.began));
-        woken.map_err(StoreError::at(&self.setup.store.root))
-    }
-
-    /// Gives back a lease that could not be made ready, so that the vendors clean up after it. Nobody
-    /// may hold devices while they queue. The request takes its place in the queue first, so that
-    /// nobody who came later gets what it gives back.
-    fn give_back(&mut self) -> Result<(), StoreError> {
-        let Some(lease) = self.lease.clone() else { return Ok(()) };
-        // The time that a failed load took is not time that it has had to wait.
-        let elapsed = uptime().saturating_sub(self.waiter.began);
-        self.waiter.settle = elapsed + self.setup.policy.settle_of(self.request);
-        if self.waiter.id == lease {
-            self.waiter.id = LeaseId::random().map_err(StoreError::at(&self.setup.store.root))?;
-        }
-        let mut transaction = store::lock(&self.setup.store)?;
-        transaction.state.ledger.lease_mut(&lease).into_iter().for_each(Lease::give_up);
-        self.enqueue(transaction, Stay::default(), true)?;
-        release::give_up(self.setup, &lease)?;
-        self.lease = None;
-        Ok(())
-    }
-
-    fn leave(&mut self) -> Result<(), StoreError> {
-        if self.fifo.take().is_some() {
-            let mut transaction = store::lock(&self.setup.store)?;
-            let followers = transaction.state.ledger.dequeue(&self.waiter.id);
-            transaction.save_ledger()?;
-            let state = transaction.unlock();
-            wake::after(self.setup, &state, &followers);
-            call_off_unwanted(self.setup, &state)?;
-        }
-        self.lease.take().map_or(Ok(()), |lease| release::give_up(self.setup, &lease).map(drop))
     }
 }
 
