@@ -18,7 +18,11 @@ Recommends: ca-certificates
 %include %{devlease_description}
 
 %post
-/usr/libexec/devlease/after-install
+if [ "$1" -eq 1 ]; then
+    /usr/libexec/devlease/after-install first
+else
+    /usr/libexec/devlease/after-install
+fi
 
 %preun
 # The number of versions that will be left, which is 1 in an upgrade.

@@ -26,6 +26,7 @@ mod release;
 mod run;
 mod select;
 mod serve;
+mod setup;
 mod status;
 mod table;
 mod top;
@@ -66,6 +67,7 @@ pub struct Cli {
 }
 
 const EXAMPLES: &str = "Examples:
+  devlease setup            # after installing
   devlease status           # who has the devices?
   devlease explain gpu=2    # why won't my container start?
   devlease doctor           # is this host set up well?
@@ -90,6 +92,7 @@ enum Command {
     Top(top::Args),
     Ip(ip::Args),
     Program(program::Args),
+    Setup(setup::Args),
     Configure(configure::Args),
     Cdi(cdi::Args),
     Cordon(cordon::Args),
@@ -125,6 +128,7 @@ impl Command {
             Self::Top(args) => top::run(args, context),
             Self::Ip(args) => ip::run(args, context),
             Self::Program(args) => program::run(args, context),
+            Self::Setup(args) => setup::run(args, context),
             Self::Configure(args) => configure::run(args, context),
             Self::Cdi(args) => cdi::run(args, context),
             Self::Cordon(args) => cordon::run(args, context),

@@ -16,7 +16,8 @@ use super::{NAME, Plan, Programs, Registration, Way, file_at, programs, runc};
 
 const CRI_V2: &str = "io.containerd.grpc.v1.cri";
 const CRI_V3: &str = "io.containerd.cri.v1.runtime";
-const RUNC_SHIM: &str = "io.containerd.runc.v2";
+const SOCKET: &str = "/run/containerd/containerd.sock";
+pub(super) const RUNC_SHIM: &str = "io.containerd.runc.v2";
 const DEFAULT: &str = "default_runtime_name";
 const BASE_SPEC: &str = "base_runtime_spec";
 const BASE_SPEC_FILE: &str = "devlease-base-spec.json";
@@ -107,6 +108,21 @@ pub(super) fn registrations(path: &Path) -> Result<Vec<Registration>> {
     }
     found.extend(config.script().registration());
     Ok(found)
+}
+
+/// The program that the default runtime names, or else its shim.
+pub(super) fn default_program(path: &Path) -> Result<String> {
+    let config = Config::read(path)?;
+    let setting = |keys| config.setting(&config.default_runtime(), keys);
+    let program = setting(&["options", "BinaryName"]).filter(|name| !name.is_empty());
+    Ok(program.or_else(|| setting(&["runtime_type"])).unwrap_or_else(|| config.default_runtime()))
+}
+
+/// Version 4 of the format has moved this setting into a plugin.
+pub(super) fn socket(path: &Path) -> Result<PathBuf> {
+    let layers = Config::read(path)?.layers;
+    let named = layers.text(&["plugins", "io.containerd.server.v1.grpc", "address"]);
+    Ok(named.or_else(|| layers.text(&["grpc", "address"])).unwrap_or_else(|| SOCKET.into()).into())
 }
 
 impl Config {

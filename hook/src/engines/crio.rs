@@ -2,7 +2,7 @@
 //!
 //! <https://github.com/cri-o/cri-o/blob/main/docs/crio.conf.5.md>
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use toml_edit::{Item, Value};
@@ -92,12 +92,15 @@ pub(super) fn read(path: &Path) -> Result<Config> {
     Config::read(&LAYOUT, path, None, &[])
 }
 
+pub(super) fn socket(config: &Config) -> PathBuf {
+    config.layers.text(&["crio", "api", "listen"]).unwrap_or_else(|| SOCKET.into()).into()
+}
+
 /// Whether CRI-O has started with a handler that names `launcher`. Its socket is as old as it is.
 fn is_in_use(config: &Config, launcher: &Path) -> bool {
-    let socket = config.layers.text(&["crio", "api", "listen"]).unwrap_or_else(|| SOCKET.into());
     let time = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
     setting(config, NAME, "runtime_path").is_some_and(|program| Path::new(&program) == launcher)
-        && time(socket.as_ref()).zip(time(launcher)).is_some_and(|(start, made)| start >= made)
+        && time(&socket(config)).zip(time(launcher)).is_some_and(|(start, made)| start >= made)
 }
 
 fn script(config: &Config) -> Script<'_> {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::json::{JsonFile, object_at};
 use super::{NAME, Plan, Programs, Registration, Way, file_at, rootless_docker};
 
-const DEFAULT: &str = "default-runtime";
+pub(super) const DEFAULT: &str = "default-runtime";
 
 pub(super) fn register(path: &Path, way: Way, programs: &Programs) -> Result<Plan> {
     ensure!(
@@ -90,11 +90,11 @@ pub(super) fn data_root(path: &Path) -> Result<PathBuf> {
     Ok(named.or_else(own).unwrap_or("/var/lib/docker".into()))
 }
 
-fn read(path: &Path) -> Result<JsonFile> {
+pub(super) fn read(path: &Path) -> Result<JsonFile> {
     JsonFile::read(&file_at(path, "daemon.json"))
 }
 
-fn default_runtime(daemon: &JsonFile) -> Option<&str> {
+pub(super) fn default_runtime(daemon: &JsonFile) -> Option<&str> {
     daemon.object.get(DEFAULT)?.as_str()
 }
 

@@ -8,6 +8,7 @@ mod containerd;
 mod crio;
 mod dependents;
 mod docker;
+mod dockerd;
 mod drop_in;
 mod json;
 pub mod nri;
@@ -25,9 +26,11 @@ mod toml;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use allocator_lib::host::tool;
 use anyhow::{Result, ensure};
 
 pub(crate) use dependents::dependents;
+pub(crate) use dockerd::Dockerd;
 pub use places::{Place, RECORDS};
 pub(crate) use plan::Plan;
 pub(crate) use programs::Programs;
@@ -74,11 +77,29 @@ pub struct Registration {
     pub file: PathBuf,
     /// The program that the engine runs. It may no longer exist.
     pub program: PathBuf,
+    /// What the engine takes for a runtime: the wrapper, or a launcher in front of it.
+    pub entry: Option<PathBuf>,
 }
 
 impl Engine {
     /// The engines that have one configuration for the whole host.
     pub const OF_THE_HOST: [Self; 4] = [Self::Docker, Self::Containerd, Self::Crio, Self::Podman];
+
+    /// What the command line calls it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Containerd => "containerd",
+            Self::Crio => "crio",
+            Self::Podman => "podman",
+            Self::Runc => "runc",
+        }
+    }
+
+    /// Whether the host has it. `docker` is only a client, and may be Podman under that name.
+    pub(crate) fn is_installed(self) -> bool {
+        tool::find(if self == Self::Docker { "dockerd" } else { self.name() }).is_some()
+    }
 
     /// The folder in which the engine's configuration usually is.
     pub fn default_path(self) -> &'static Path {
@@ -108,6 +129,32 @@ impl Engine {
             Self::Podman => podman::registrations(path),
             Self::Runc => runc::registrations(path),
         }
+    }
+
+    /// Its default runtime, if that does more than the wrapper would in its place, as a sandbox or
+    /// NVIDIA's does.
+    pub(crate) fn special_default(self, path: &Path) -> Result<Option<String>> {
+        let name = match self {
+            Self::Docker => docker::default_runtime(&docker::read(path)?).map(String::from),
+            Self::Containerd => Some(containerd::default_program(path)?),
+            Self::Crio => crio::read(path)?.default_runtime(),
+            Self::Podman => podman::read(path)?.default_runtime(),
+            Self::Runc => None,
+        };
+        let is_plain = |name: &str| {
+            let last = name.rsplit('/').next().unwrap_or(name);
+            ["", "runc", "crun", containerd::RUNC_SHIM].contains(&last) || last.starts_with(NAME)
+        };
+        Ok(name.filter(|name| !is_plain(name)))
+    }
+
+    /// Where it listens, if it is one of those that run pods.
+    pub(crate) fn cri_socket(self, path: &Path) -> Result<Option<PathBuf>> {
+        Ok(match self {
+            Self::Containerd => Some(containerd::socket(path)?),
+            Self::Crio => Some(crio::socket(&crio::read(path)?)),
+            Self::Docker | Self::Podman | Self::Runc => None,
+        })
     }
 
     /// The changes that add `way`. Ways that are already there stay.
@@ -158,23 +205,18 @@ impl Registration {
     /// The wrapper that `file` names as `program`, which may be a launcher.
     fn wrapper(file: &Path, program: &str, is_default: bool) -> Self {
         let way = if is_default { Way::DefaultWrapper } else { Way::Wrapper };
-        Self { way, file: file.to_owned(), program: programs::behind_launcher(program.as_ref()) }
+        let (entry, program) = (Some(program.into()), programs::behind_launcher(program.as_ref()));
+        Self { way, file: file.to_owned(), program, entry }
     }
 
     fn hooks(file: &Path, program: &str) -> Self {
-        Self { way: Way::Hooks, file: file.to_owned(), program: program.into() }
+        Self { way: Way::Hooks, file: file.to_owned(), program: program.into(), entry: None }
     }
 }
 
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Docker => "docker",
-            Self::Containerd => "containerd",
-            Self::Crio => "crio",
-            Self::Podman => "podman",
-            Self::Runc => "runc",
-        })
+        f.pad(self.name())
     }
 }
 

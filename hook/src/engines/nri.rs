@@ -87,7 +87,7 @@ impl Script<'_> {
     pub(super) fn registration(&self) -> Option<Registration> {
         let file = self.own()?;
         let program = shlex::split(&file.text())?.first()?.into();
-        Some(Registration { way: Way::Plugin, file: file.path, program })
+        Some(Registration { way: Way::Plugin, file: file.path, program, entry: None })
     }
 
     fn check_settings(&self) -> Result<()> {

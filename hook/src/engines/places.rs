@@ -37,6 +37,16 @@ impl Place {
         Ok(Self::defaults().chain(recorded(records)?.into_iter().map(|(_, place)| place)).collect())
     }
 
+    /// How `devlease configure` is told of this place.
+    pub(crate) fn command(&self) -> Result<String> {
+        let engine = self.engine.context("CDI specs belong to no engine")?;
+        let mut command = format!("devlease configure {engine}");
+        if self.path != engine.default_path() {
+            command += &format!(" --path {}", shlex::try_quote(&self.path.to_string_lossy())?);
+        }
+        Ok(command)
+    }
+
     /// The changes that take devlease out of this place.
     pub(crate) fn removal(&self) -> Result<Plan> {
         match self.engine {

@@ -55,7 +55,7 @@ pub(super) fn registrations(path: &Path) -> Result<Vec<Registration>> {
     read(path)?.registrations(|paths| paths.get(0)?.as_str())
 }
 
-fn read(path: &Path) -> Result<Config> {
+pub(super) fn read(path: &Path) -> Result<Config> {
     if path.starts_with(Engine::Podman.default_path()) {
         Config::read(&LAYOUT, path, Some(SHIPPED.as_ref()), &MORE_DROP_INS)
     } else {

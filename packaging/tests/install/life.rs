@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use test_bundles::{Docker, Generation, Host, IDLE, Run, Runner, Runtime, assert_mentions};
+use test_bundles::{Host, Run, Runner, Runtime, assert_mentions};
 
 use crate::machine::{Kind, Machine, PROGRAMS, assert_the_demo_runs, prepared};
 
@@ -47,7 +47,7 @@ fn installing_changes_no_engines_config() {
         let machine = Machine::new(kind);
         machine.write(machine.inside("/etc/docker/daemon.json"), DAEMON_JSON);
         let before = engine_files(&machine);
-        machine.install();
+        assert_mentions(&machine.install(), &["sudo devlease setup"]);
         assert_eq!(engine_files(&machine), before);
         assert_eq!(machine.sh("devlease configure --remove --all").ok(), "Nothing to remove");
     }
@@ -193,22 +193,4 @@ fn a_purge_deletes_the_store_and_keeps_ip_files() {
         machine.sh("cd /var/lib/devlease && find . -mindepth 1").ok(),
         "./ip\n./ip/vadd.bin"
     );
-}
-
-#[test]
-fn three_commands_lead_from_the_package_to_a_device_in_docker() {
-    let machine = Machine::with(Kind::Deb);
-    machine.configure(&machine.static_pool("cam", 2));
-    let mut docker = Docker::new(&machine, Generation::Old);
-    machine.sh("devlease configure docker --as-default --path \"$0\"").arg(docker.config()).ok();
-    docker.start();
-
-    let id = docker.run(&["--detach", "--env=DEVLEASE_REQUEST=cam"], IDLE).ok();
-    machine.install();
-    assert_eq!(docker.exec(&id, "echo $DEVLEASE_DEVICES").ok(), "cam:cam0");
-    docker.command(&["rm", "--force", &id]).ok();
-
-    machine.remove().ok();
-    docker.start();
-    assert_eq!(docker.run(&["--rm"], "echo without devlease").ok(), "without devlease");
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use test_bundles::{Host, Run, Runtime, assert_mentions};
+use test_bundles::{Host, Run, Runtime, assert_mentions, program};
 
 pub(crate) const PROGRAMS: [&str; 3] = ["devlease", "devlease-hook", "devlease-runtime"];
 
@@ -57,7 +57,35 @@ impl Machine {
         machine
     }
 
-    fn on(host: Host, kind: Kind) -> Self {
+    /// On cgroup v2, and without any engine that the tests' own machine may have.
+    pub(crate) fn without_engines(kind: Kind) -> Self {
+        let machine = Self::on(Host::on(Runtime::fenced()), kind);
+        let hide = "rm -f /usr/{,local/}{,s}bin/{containerd,crio,docker,dockerd,kubelet,podman}";
+        machine.command("bash").args(["-c", hide]).ok();
+        machine
+    }
+
+    /// On cgroup v2, with the root of Debian's `suite` in place of the machine's.
+    pub(crate) fn of_release(suite: &str, kind: Kind) -> Self {
+        println!("with the {kind:?} on {suite}");
+        let host = Host::on(Runtime::fenced());
+        let pivot = r#"set -e
+            layer=/run/layers/release new=$PWD/release
+            mkdir -p $layer/upper $layer/work "$new"
+            mount -t overlay -o "lowerdir=$0,upperdir=$layer/upper,workdir=$layer/work" layer "$new"
+            for folder in /dev /proc /run /sys; do mount --rbind $folder "$new$folder"; done
+            for folder in "$PWD" "$@"; do mount --mkdir --bind "$folder" "$new$folder"; done
+            # From now on it is the root of every process of this host.
+            cd "$new" && mkdir machine && pivot_root . machine && busybox umount -l /machine"#;
+        let root = prepared("DEVLEASE_CACHE").join(format!("root-{suite}/root"));
+        let programs = program("devlease").with_file_name("");
+        let shared = [in_checkout(""), programs, packages(), prepared("DEVLEASE_EARLIER_PACKAGES")];
+        host.shell(pivot).arg(root).args(shared.map(|it| it.canonicalize().unwrap())).ok();
+        host.install_config();
+        Self { host, kind }
+    }
+
+    pub(crate) fn on(host: Host, kind: Kind) -> Self {
         println!("with the {kind:?}");
         let overlay = r#"set -e
             for folder in /usr /var/cache /var/log; do
@@ -80,17 +108,14 @@ impl Machine {
     }
 
     /// Installs the package, also over itself. That runs the same scripts as an upgrade.
-    pub(crate) fn install(&self) {
+    pub(crate) fn install(&self) -> String {
         let script = match self.kind {
-            Kind::Deb => {
-                "apt-get -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts=- \
-                 --no-install-recommends --reinstall --yes install \"$0\""
-            }
+            Kind::Deb => "dpkg --install \"$0\"",
             // This host's rpm doesn't know that there is a /bin/sh.
             Kind::Rpm => "rpm --dbpath /run/rpm --nodeps --reinstall \"$0\"",
             Kind::Tarball => "tar -xf \"$0\" && devlease-*/install && rm -r devlease-*",
         };
-        self.sh(script).arg(self.kind.file_in(&packages())).ok();
+        self.sh(script).arg(self.kind.file_in(&packages())).ok()
     }
 
     pub(crate) fn remove(&self) -> Command {

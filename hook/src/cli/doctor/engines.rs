@@ -5,8 +5,8 @@ use anyhow::Result;
 use rustix::fs::Access;
 
 use super::Finding;
-use crate::cli::output::{counted, listed};
-use crate::engines::{Engine, Place, RECORDS, Registration, Way, cdi, nri};
+use crate::cli::output::counted;
+use crate::engines::{Place, RECORDS, Registration, Way, cdi, nri};
 
 pub(super) fn all() -> Vec<Finding> {
     let unreadable = |error| Finding::warning("engine", error, "Correct the file, or run as root");
@@ -19,17 +19,14 @@ pub(super) fn all() -> Vec<Finding> {
     if findings.is_empty() { vec![unregistered()] } else { findings }
 }
 
-fn registrations(Place { engine, path }: &Place) -> Result<Vec<Finding>> {
+fn registrations(place @ Place { engine, path }: &Place) -> Result<Vec<Finding>> {
     let Some(engine) = engine else {
         let count = Some(cdi::generated(path)?.len()).filter(|count| *count > 0);
         let message = |count| format!("{} has {}", path.display(), counted(count, "CDI spec"));
         return Ok(Vec::from_iter(count.map(|count| Finding::ok("engine", message(count)))));
     };
-    let mut configure = format!("devlease configure {engine}");
-    if path != engine.default_path() {
-        configure += &format!(" --path {}", shlex::try_quote(&path.to_string_lossy())?);
-    }
-    let check = |Registration { way, file, program }: Registration| {
+    let configure = place.command()?;
+    let check = |Registration { way, file, program, .. }: Registration| {
         let fact = format!("{engine} has devlease as {way}, in {}", file.display());
         let found = match program.to_str().filter(|name| !name.contains('/')) {
             Some(name) => tool::find(name),
@@ -54,12 +51,6 @@ fn registrations(Place { engine, path }: &Place) -> Result<Vec<Finding>> {
 
 /// It is no failure, since `devlease run` and Kubernetes need no engine.
 fn unregistered() -> Finding {
-    let is_installed = |engine: &Engine| tool::find(&engine.to_string()).is_some();
-    let installed: Vec<_> = Engine::OF_THE_HOST.into_iter().filter(is_installed).collect();
-    let fix = match installed[..] {
-        [only] => format!("devlease configure {only}"),
-        [] => format!("devlease configure ENGINE, for one of {}", listed(Engine::OF_THE_HOST)),
-        _ => format!("devlease configure ENGINE, for one of {}", listed(installed)),
-    };
+    let fix = "devlease setup, or for one engine devlease configure ENGINE";
     Finding::warning("engine", "devlease is registered with no engine", fix)
 }

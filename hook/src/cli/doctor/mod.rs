@@ -5,7 +5,7 @@ mod fence;
 mod host;
 mod pools;
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 use allocator_lib::printable;
@@ -31,48 +31,57 @@ pub(super) struct Args {
 }
 
 #[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    level: Level,
+pub(super) struct Finding {
+    pub(super) check: &'static str,
+    pub(super) level: Level,
     message: String,
     fix: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Level {
+pub(super) enum Level {
     Ok,
     Warning,
     Failure,
 }
 
 impl Finding {
-    fn ok(check: &'static str, message: impl Display) -> Self {
+    pub(super) fn ok(check: &'static str, message: impl Display) -> Self {
         Self { check, level: Level::Ok, message: format!("{message:#}"), fix: None }
     }
 
-    fn warning(check: &'static str, message: impl Display, fix: impl Into<String>) -> Self {
+    pub(super) fn warning(
+        check: &'static str,
+        message: impl Display,
+        fix: impl Into<String>,
+    ) -> Self {
         Self { level: Level::Warning, fix: Some(fix.into()), ..Self::ok(check, message) }
     }
 
-    fn failure(check: &'static str, message: impl Display, fix: impl Into<String>) -> Self {
+    pub(super) fn failure(
+        check: &'static str,
+        message: impl Display,
+        fix: impl Into<String>,
+    ) -> Self {
         Self { level: Level::Failure, ..Self::warning(check, message, fix) }
     }
 
     /// A failure whose error says what to do.
-    fn error(check: &'static str, error: impl Display) -> Self {
+    pub(super) fn error(check: &'static str, error: impl Display) -> Self {
         Self { level: Level::Failure, ..Self::ok(check, error) }
     }
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let findings = examine(context);
+    let mut findings = of_host(context);
+    findings.extend(engines::all());
     let count = |level| findings.iter().filter(|finding| finding.level == level).count();
     let (failures, warnings) = (count(Level::Failure), count(Level::Warning));
     if args.json {
         output::json(&json!({"ok": failures == 0, "findings": findings}))?;
     } else {
-        findings.iter().try_for_each(|finding| say(paragraph(finding)))?;
+        findings.iter().try_for_each(say)?;
         let summary = match (failures, warnings) {
             (0, 0) => "No problems".to_owned(),
             _ => format!("{}, {}", counted(failures, "failure"), counted(warnings, "warning")),
@@ -82,8 +91,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     Ok(exit_code(failures == 0))
 }
 
-/// Whatever doesn't need the configuration is checked even if that is broken.
-fn examine(context: &Context) -> Vec<Finding> {
+/// All but the engines. Whatever doesn't need the configuration is checked even if that is broken.
+pub(super) fn of_host(context: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
     match context.config().and_then(|config| Ok((config, context.allocator()?))) {
         Ok((config, allocator)) => {
@@ -99,7 +108,6 @@ fn examine(context: &Context) -> Vec<Finding> {
         }
     }
     findings.push(host::cgroups());
-    findings.extend(engines::all());
     findings
 }
 
@@ -110,13 +118,16 @@ fn files(config: &Config) -> Finding {
     }
 }
 
-fn paragraph(Finding { check, level, message, fix }: &Finding) -> String {
-    let (word, style) = match level {
-        Level::Ok => ("ok", GOOD),
-        Level::Warning => ("warn", WARNING),
-        Level::Failure => ("FAIL", BAD),
-    };
-    let fix = fix.iter().map(|fix| format!("{BOLD}Fix:{BOLD:#} {}", printable(fix)));
-    let lines: Vec<_> = message.lines().map(printable).chain(fix).collect();
-    format!("{style}{word:4}{style:#}  {check:9}  {}", lines.join(&format!("\n{:17}", "")))
+impl Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { check, level, message, fix } = self;
+        let (word, style) = match level {
+            Level::Ok => ("ok", GOOD),
+            Level::Warning => ("warn", WARNING),
+            Level::Failure => ("FAIL", BAD),
+        };
+        let fix = fix.iter().map(|fix| format!("{BOLD}Fix:{BOLD:#} {}", printable(fix)));
+        let lines: Vec<_> = message.lines().map(printable).chain(fix).collect();
+        write!(f, "{style}{word:4}{style:#}  {check:10}  {}", lines.join(&format!("\n{:18}", "")))
+    }
 }

@@ -54,6 +54,11 @@ pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// What the command prints for the whole host.
+pub(super) fn text(context: &Context) -> Result<String> {
+    Ok(page(&context.leases()?.status()?, false))
+}
+
 /// The status of these pools or, with none, of the whole host.
 pub(super) fn of_pools(allocator: &Leases, pools: &[PoolName]) -> Result<Status> {
     let mut status = allocator.status()?;
