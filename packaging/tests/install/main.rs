@@ -14,3 +14,4 @@ mod machine;
 mod recipes;
 mod releases;
 mod setup;
+mod tutorial;
