@@ -378,3 +378,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn fuzz_configuration() {
+    devlease_fuzz::seeds([SAMPLE]).text(|text| {
+        let refusal = parse(text).err().map(|error| error.to_string());
+        assert!(!refusal.iter().any(|it| it.contains(char::is_control)), "{refusal:?}");
+        refusal.is_none()
+    });
+}

@@ -154,4 +154,22 @@ mod tests {
             assert!(message.contains(cause) && !message.contains("secret"), "{text}: {message}");
         }
     }
+
+    #[test]
+    fn fuzz_reference() {
+        let pinned = format!("http://[::1]:5000/a/b@sha256:{}", "0f".repeat(32));
+        devlease_fuzz::seeds(["oci://Docker.io/vadd:1.4", "https://reg.example/a", &pinned]).text(
+            |text| {
+                let Ok(reference) = text.parse::<Reference>() else { return false };
+                let mut steps = reference.repository.split('/').chain([reference.target()]);
+                assert!(
+                    steps
+                        .all(|step| !step.starts_with('.') && !step.contains(['/', '?', '#', '%']))
+                );
+                let written = reference.to_string();
+                assert_eq!(written.parse::<Reference>().unwrap().to_string(), written);
+                true
+            },
+        );
+    }
 }

@@ -120,3 +120,20 @@ fn parse(bytes: &[u8]) -> Option<ecdsa::Signature> {
 fn decode(base64: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>()).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_signature() {
+        let bundle = r#"{"messageSignature":{"signature":"MAYCAQECAQE="}}"#;
+        devlease_fuzz::seeds([bundle, "MAYCAQECAQE=\n", "0\x06\x02\x01\x01\x02\x01\x01"]).bytes(
+            |bytes| {
+                let signature = parse(bytes);
+                assert_eq!(parse(Signature::new(bytes).0.as_bytes()), signature);
+                signature.is_some()
+            },
+        );
+    }
+}

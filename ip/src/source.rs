@@ -190,3 +190,25 @@ impl fmt::Display for Source {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_ip_url() {
+        devlease_fuzz::seeds(["https://ann:secret@files.example/a/vadd.bit.bin?key=1#top"]).text(
+            |url| {
+                let keys =
+                    serde_json::json!({ "name": "vadd", "url": url, "sha256": "0f".repeat(32) });
+                let Ok(source) = Source::deserialize(keys) else { return false };
+                let shown = source.to_string();
+                assert!(
+                    !shown.contains('?') && !shown.split('/').nth(2).unwrap().contains('@'),
+                    "{shown}"
+                );
+                true
+            },
+        );
+    }
+}

@@ -68,14 +68,18 @@ impl Entry {
     /// See proc_pid_stat(5), whose third field is the first after the name.
     fn read(pid: u32) -> Option<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
+        let namespace = fs::metadata(format!("/proc/{pid}/ns/pid")).ok().map(|it| it.ino());
+        Self::parse(&String::from_utf8_lossy(&stat), namespace)
+    }
+
+    fn parse(stat: &str, namespace: Option<u64>) -> Option<Self> {
         let fields: Vec<_> = stat.rsplit_once(')')?.1.split_ascii_whitespace().take(15).collect();
         let times = fields.get(11..15)?.iter().filter_map(|ticks| ticks.parse::<u64>().ok());
         Some(Self {
             parent: fields[1].parse().ok()?,
             ticks: times.sum(),
             is_running: matches!(fields[0], "R" | "D"),
-            namespace: fs::metadata(format!("/proc/{pid}/ns/pid")).ok().map(|it| it.ino()),
+            namespace,
         })
     }
 }
@@ -87,4 +91,17 @@ pub(crate) fn identify(pid: u32) -> Option<(u32, String)> {
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
     let uid = field("Uid:")?.split_whitespace().next()?.parse().ok()?;
     Some((uid, field("Name:")?.trim().to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_proc_stat_times() {
+        devlease_fuzz::seeds([
+            "7 (a) b) S 1 7 7 34816 7 4194560 90 0 0 0 5 3 0 0 20 0 1 0 4242 8192 1",
+        ])
+        .text(|text| Entry::parse(text, None).is_some());
+    }
 }

@@ -108,3 +108,14 @@ fn collect(folder: &Path, pids: &mut Vec<u32>) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_proc_cgroup() {
+        devlease_fuzz::seeds(["5:devices:/a\n0::/a:b/c\n"])
+            .text(|text| path_in(text, "").is_some());
+    }
+}

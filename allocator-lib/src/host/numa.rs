@@ -40,3 +40,18 @@ fn total_memory(meminfo: &str) -> Option<u64> {
     let kibibytes = meminfo.split_once("MemTotal:")?.1.split_whitespace().next()?;
     kibibytes.parse::<u64>().ok()?.checked_mul(1024)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_numa_nodes() {
+        let files = [
+            ("sys/devices/system/node/online", "0\n"),
+            ("sys/devices/system/node/node0/cpulist", "0-3,8\n"),
+            ("sys/devices/system/node/node0/meminfo", "Node 0 MemTotal:  16384 kB\n"),
+        ];
+        devlease_fuzz::files(files, |root| host_nodes(root).is_ok());
+    }
+}

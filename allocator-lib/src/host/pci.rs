@@ -37,3 +37,18 @@ fn is_root(step: &str) -> bool {
     let numbers = step.strip_prefix("pci").and_then(|rest| rest.split_once(':'));
     numbers.is_some_and(|(domain, _)| u32::from_str_radix(domain, 16).is_ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_pci_address() {
+        devlease_fuzz::seeds(["00000000:3B:00.0", "3b:00.1"]).text(|text| {
+            is_root(text);
+            let Some(address) = sysfs_address(text) else { return false };
+            assert_eq!(sysfs_address(&address), Some(address));
+            true
+        });
+    }
+}

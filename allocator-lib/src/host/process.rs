@@ -190,4 +190,12 @@ mod tests {
         assert!(!Stat::parse(&line("Z", 2)).unwrap().exited);
         assert!(Stat::parse(&line("Z", 1)).unwrap().exited);
     }
+
+    #[test]
+    fn fuzz_proc_stat() {
+        devlease_fuzz::seeds([
+            "7 (a) b) S 1 7 7 34816 7 4194560 90 0 0 0 5 3 0 0 20 0 1 0 4242 8192 1",
+        ])
+        .text(|text| Stat::parse(text).is_some());
+    }
 }

@@ -126,4 +126,14 @@ mod tests {
         assert_eq!((&*lines[0], &**lines.last().unwrap()), ("Load: 1", "Load: 1000"));
         assert!(shown(&[bar.replace('\r', "\n").as_bytes()]).len() < 2 * MAX_LINES);
     }
+
+    #[test]
+    fn fuzz_progress_lines() {
+        devlease_fuzz::seeds(["\x1b[32mLoad:\t10%\x1b[0m\r20%\r\nDone\n"]).bytes(|bytes| {
+            let mut lines =
+                Lines::new(Progress::new(|line| assert!(!line.contains(char::is_control))));
+            bytes.chunks(7).for_each(|part| lines.add(part));
+            lines.shown > 0
+        });
+    }
 }

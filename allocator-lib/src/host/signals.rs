@@ -61,3 +61,14 @@ fn is_unprepared_init(status: &str, signal: Signal) -> bool {
     field("NSpid:").and_then(|pids| pids.split_ascii_whitespace().next_back()) == Some("1")
         && ["SigCgt:", "SigBlk:", "SigIgn:"].into_iter().all(lacks_it)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_proc_status() {
+        let seed = "NSpid:\t70\t1\nSigBlk:\t0000\nSigIgn:\t0004\nSigCgt:\t0002\n";
+        devlease_fuzz::seeds([seed]).text(|status| is_unprepared_init(status, Signal::TERM));
+    }
+}

@@ -73,7 +73,11 @@ pub fn first_of_range(uid: u32) -> u32 {
 
 /// The owner and the first id of the range that has `uid`: see subuid(5).
 fn range_of(uid: u32) -> Option<(String, u32)> {
-    fs::read_to_string("/etc/subuid").ok()?.lines().find_map(|line| {
+    range_in(&fs::read_to_string("/etc/subuid").ok()?, uid)
+}
+
+fn range_in(ranges: &str, uid: u32) -> Option<(String, u32)> {
+    ranges.lines().find_map(|line| {
         let [owner, first, count] = line.split(':').collect::<Vec<_>>()[..] else { return None };
         let first = first.parse().ok()?;
         (uid.checked_sub(first)? < count.parse().ok()?).then(|| (owner.to_owned(), first))
@@ -113,4 +117,16 @@ fn find(entries: &str, key: &str) -> Option<(String, u32)> {
         let is_it = id == key || name.eq_ignore_ascii_case(key);
         Some((is_it.then(|| name.to_owned())?, id.parse().ok()?))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_passwd_and_subuid() {
+        devlease_fuzz::texts(["ann:x:1000:1000::/:\n", "ann:100000:65536\n"], |[users, ranges]| {
+            find(users, "1000").is_some() & range_in(ranges, 100_007).is_some()
+        });
+    }
 }

@@ -382,4 +382,21 @@ mod tests {
             assert!(message.contains(expected), "{text:.20}: {message}");
         }
     }
+
+    #[test]
+    fn fuzz_request() {
+        let seeds = [
+            "gpu=2,id=0,id=1,model=a100,memory=40G,shared,optional,wait=1h,for=2h,priority=low,signal=USR1",
+            "'fpga=all; ip=vadd:1.4,topology=spread,observe=no,board=xc7a35t\nnuma=bind,user=\"Ann\"'",
+            "mig=1,mig=3g.40gb,memory=1.5Gi,booking=demo,join=train-7",
+        ];
+        devlease_fuzz::seeds(seeds).text(|text| {
+            let Ok(request) = text.parse::<Request>() else { return false };
+            let written = request.to_string();
+            if written.len() <= MAX_REQUEST_BYTES {
+                assert_eq!(written.parse(), Ok(request), "{written}");
+            }
+            true
+        });
+    }
 }

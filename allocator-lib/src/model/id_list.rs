@@ -95,4 +95,13 @@ mod tests {
         assert_eq!(list("9,2-3,0-5,4-6,9,11"), "0-6,9,11");
         assert_eq!(list(&"0-8191,".repeat(10_000)), "0-8191");
     }
+
+    #[test]
+    fn fuzz_id_list() {
+        devlease_fuzz::seeds(["0-3, 8,2-5\n"]).text(|text| {
+            let Ok(list) = text.parse::<IdList>() else { return false };
+            assert_eq!(list.to_string().parse(), Ok(list));
+            true
+        });
+    }
 }

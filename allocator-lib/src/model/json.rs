@@ -44,6 +44,8 @@ fn values_in(text: &[u8]) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     #[test]
@@ -64,5 +66,19 @@ mod tests {
         assert!(check_size(list(MAX_VALUES - 1).as_bytes()).is_ok());
         let error = parse::<Vec<u8>>(list(MAX_VALUES).as_bytes()).unwrap_err();
         assert_eq!(error.to_string(), "it has more than the limit of 250,000 JSON values");
+    }
+
+    #[test]
+    fn fuzz_json_values() {
+        fn size(value: &Value) -> usize {
+            let items = value.as_array().into_iter().flatten();
+            let fields = value.as_object().into_iter().flat_map(|it| it.values());
+            1 + items.chain(fields).map(size).sum::<usize>()
+        }
+        devlease_fuzz::seeds([r#"{ "a": [1, {}, [[]]], "b": "[,\"\\" }"#]).bytes(|text| {
+            let count = values_in(text);
+            // A repeated key counts twice.
+            serde_json::from_slice(text).inspect(|tree| assert!(size(tree) <= count)).is_ok()
+        });
     }
 }

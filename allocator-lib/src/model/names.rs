@@ -269,4 +269,19 @@ mod tests {
     fn control_characters_are_shown_not_sent() {
         assert_eq!(printable("a\n\x1b[2Jé"), "a\\n\\u{1b}[2Jé");
     }
+
+    #[test]
+    fn fuzz_names() {
+        fn is_stable<T: FromStr + ToString + PartialEq>(text: &str) -> bool {
+            let name = text.parse::<T>().ok();
+            name.inspect(|it| assert!(it.to_string().parse().is_ok_and(|again: T| again == *it)))
+                .is_some()
+        }
+        devlease_fuzz::texts(["Yarn.io/gpu", "Vadd:V1.4", "0000:3b:00.0/1"], |[pool, ip, id]| {
+            assert!(!printable(id).contains(char::is_control));
+            answers_to(id, Some(pool), ip);
+            crate::model::is_same_part(pool, ip);
+            is_stable::<PoolName>(pool) & is_stable::<IpId>(ip) & is_stable::<DeviceId>(id)
+        });
+    }
 }

@@ -203,3 +203,20 @@ pub(super) fn send(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_broker_message() {
+        devlease_fuzz::seeds(include_str!("../../../fuzz/messages.jsonl").lines()).bytes(|bytes| {
+            let Ok(ask) = Ask::parse(bytes) else { return false };
+            assert_eq!(
+                serde_json::from_slice::<Ask>(&serde_json::to_vec(&ask).unwrap()).unwrap(),
+                ask
+            );
+            true
+        });
+    }
+}

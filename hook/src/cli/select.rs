@@ -121,6 +121,7 @@ pub(super) fn label(pool: &PoolName, id: &DeviceId, aliases: &[String]) -> Strin
 }
 
 /// The [`label`]s of the devices that are known without asking a vendor.
+#[derive(Default)]
 pub(super) struct Labels(BTreeMap<Target, String>);
 
 impl Labels {

@@ -123,3 +123,32 @@ fn input(value: &Value) -> CstInputValue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_engine_json() {
+        let seed = "\u{feff}{\r\n  \"mtu\": 1.5e3,\r\n  \"runtimes\": {\"a\": {\"args\": [\"-d\", 1]}},\r\n  \"old\": null\r\n}";
+        devlease_fuzz::seeds([seed]).text(|text| {
+            let edit = || {
+                let file = TextFile {
+                    path: "a.json".into(),
+                    saved: Some(text.into()),
+                    backup_folder: None,
+                };
+                let mut json = JsonFile::parse(file)?;
+                json.object.shift_remove("old");
+                let args =
+                    array_at(object_at(object_at(&mut json.object, "runtimes")?, "a")?, "args")?;
+                args.retain(|arg| arg != "-d");
+                args.push("\"new\"".into());
+                anyhow::Ok((json.patched()?, json.object))
+            };
+            let Ok((written, meant)) = edit() else { return false };
+            assert_eq!(serde_json::from_str::<Object>(&written).unwrap(), meant);
+            true
+        });
+    }
+}

@@ -201,3 +201,37 @@ fn remove(table: &mut dyn TableLike, keys: &[&str]) -> bool {
     }
     removed
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_engine_toml() {
+        let parse = |text: &str| {
+            TomlFile::parse(TextFile {
+                path: "a.toml".into(),
+                saved: Some(text.into()),
+                backup_folder: None,
+            })
+        };
+        let seeds = [
+            "version = 2 # old\n[a]\n  [a.b]\n    c = ['x']\n    d.e = 1\n",
+            "a = { b.d = 1 }\n[[f]]\n",
+        ];
+        devlease_fuzz::seeds(seeds).text(|text| {
+            let Ok(mut layers) = parse(text).and_then(|file| Layers::new(&[], file, &[])) else {
+                return false;
+            };
+            let keys = ["a", "b", "c"];
+            if layers.set(&keys, "new").is_err() {
+                return false;
+            }
+            let written = |layers: &Layers| parse(&layers.edited.document.to_string()).unwrap();
+            assert_eq!(written(&layers).get(&keys).and_then(Item::as_str), Some("new"));
+            layers.unset(&keys);
+            assert!(written(&layers).get(&keys).is_none());
+            true
+        });
+    }
+}

@@ -196,3 +196,24 @@ pub(super) fn numbers_of(card: &Device, pool: &Pool) -> Vec<NodeNumber> {
     let drm = drm.map(|entry| pool.sysroot.join("dev/dri").join(entry.file_name()));
     card.nodes.iter().cloned().chain(drm).filter_map(|node| NodeNumber::of(&node).ok()).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_visible_devices() {
+        let inventory = Inventory::new(
+            ["0", "GPU-00000000000000af"].map(|id| Device::new(id.parse().unwrap())).into(),
+        );
+        let pool = "gpu".parse().unwrap();
+        devlease_fuzz::texts(["nvidia.com/gpu=0, 0", "0-1,0xAF,none"], |[nvidias, amds]| {
+            let is_read = |(variable, list)| {
+                let Ok(Some(gpus)) = Gpus::read(variable, [list]) else { return false };
+                gpus.as_count();
+                gpus.devices(&pool, &inventory).is_ok()
+            };
+            [(VARIABLE, nvidias), (amd::VARIABLE, amds)].map(is_read) == [true; 2]
+        });
+    }
+}

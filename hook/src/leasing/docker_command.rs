@@ -245,4 +245,20 @@ mod tests {
         assert_eq!(intent("docker run --unheard-of ubuntu cuda"), None);
         assert_eq!(intent("docker run --unheard-of cuda ubuntu"), None);
     }
+
+    #[test]
+    fn fuzz_docker_command_line() {
+        let seeds = [
+            "docker -H unix:///s container run -itv/data --name=job --rm=false -- cuda sh -c true",
+            "python3 /usr/bin/docker-compose --context c compose -p lab rm -fsv train",
+        ];
+        devlease_fuzz::seeds(seeds).text(|text| {
+            let words = Vec::from_iter(text.split(' '));
+            let Some(command) = Command::parse(1, SystemTime::UNIX_EPOCH, &words) else {
+                return false;
+            };
+            assert!(command.operands.iter().all(|operand| words.contains(&&**operand)));
+            command.flags.value("-s --signal").is_none_or(|it| !is_ending_signal(it))
+        });
+    }
 }

@@ -77,3 +77,14 @@ fn answer((number, permissions): Rule, is_allowed: bool) -> [Instruction; 9] {
         instruction(EXIT, 0, 0, 0, 0),
     ]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_device_filter() {
+        let seed = denying(&[NodeNumber { block: false, major: 195, minor: 1 }]).concat();
+        devlease_fuzz::seeds([seed]).bytes(|bytes| denied_by(bytes.as_chunks().0).is_some());
+    }
+}

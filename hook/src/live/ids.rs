@@ -106,4 +106,10 @@ mod tests {
         assert_eq!(owner(json!({"uid": 7, "gid": 8, "additionalGids": [44]}), &[44]), (0, 44));
         assert_eq!(owner(json!({"uid": 0, "gid": 0}), &[44]), (0, 44));
     }
+
+    #[test]
+    fn fuzz_id_map() {
+        devlease_fuzz::seeds(["0 1000 1\n1 100000 65536\n"])
+            .text(|text| IdMap::parse(text).outside(44).is_some());
+    }
 }

@@ -212,4 +212,18 @@ mod tests {
         bytes.extend([&vec![b'a'; 1 << 20][..], &[0]].concat());
         assert_eq!(Cache::parse(&bytes), None);
     }
+
+    #[test]
+    fn fuzz_ld_cache() {
+        let numbers = [1_u32, 3, 0, 2].map(u32::to_ne_bytes).concat();
+        let old = [OLD_MAGIC, b"\0", &numbers, b"a\0/a\0\0\0\0"].concat();
+        devlease_fuzz::seeds([sample().to_bytes().unwrap(), old]).bytes(|bytes| {
+            let Some(mut cache) = Cache::parse(bytes) else { return false };
+            cache.remove_folder("/b".as_ref());
+            cache.add("/b/libcuda.so.1".as_ref(), false);
+            let written = cache.to_bytes().unwrap();
+            assert!(written.len() > MAX_BYTES || Cache::parse(&written) == Some(cache));
+            true
+        });
+    }
 }

@@ -78,4 +78,19 @@ mod tests {
             assert_eq!(serde_json::to_string(&join(&spec, profile.as_deref())).unwrap(), text);
         }
     }
+
+    #[test]
+    fn fuzz_spec() {
+        let seed = r#"{"process":{"env":["DEVLEASE_REQUEST=gpu"]},"linux":{"seccomp":{"a":[1]}},"hooks":{"poststop":[{"path":"/devlease-hook","args":["x","--request=a"],"env":["DEVLEASE_CHANGE_0={\"at\":\"/process/env\",\"item\":true,\"old\":\"A=1\",\"index\":0}"]}]}}"#;
+        devlease_fuzz::seeds([seed]).and_corpus(&["bundles"]).bytes(|bytes| {
+            let Ok((mut spec, profile)) = split(bytes) else { return false };
+            let written = serde_json::to_vec(&join(&spec, profile.as_deref())).unwrap();
+            if let Ok(whole) = Spec::parse(bytes) {
+                assert_eq!(Spec::parse(&written).unwrap().0, whole.0);
+            }
+            let was_edited = crate::oci::is_edited(&spec);
+            crate::oci::revert(&mut spec);
+            was_edited & crate::oci::request::is_made(&spec)
+        });
+    }
 }

@@ -268,4 +268,28 @@ mod tests {
         assert_eq!(read("exec -t -eA=b c sh -p x --help", "process"), "exec c -");
         assert_eq!(read("exec -dp/p.json c", "process"), "exec c /p.json");
     }
+
+    #[test]
+    fn fuzz_runc_command_line() {
+        let seeds = [
+            "--root /r --log=/l --platform kvm create -db/b --pid-file /p -- box",
+            "--systemd-cgroup exec -tp /process --user=0 box sh -c true",
+        ];
+        devlease_fuzz::seeds(seeds).bytes(|bytes| {
+            let args = Vec::from_iter(
+                bytes.split(|byte| *byte == b' ').map(|it| OsStr::from_bytes(it).into()),
+            );
+            let line = CommandLine::parse(&args);
+            // The wrapper replaces a flag's value in the word that it was found in.
+            assert!(
+                line.flags
+                    .iter()
+                    .all(|it| args[it.index].as_bytes().ends_with(it.value.as_bytes()))
+            );
+            line.command
+                .inspect(|(word, index)| assert_eq!(args[*index], *word))
+                .and(line.id())
+                .is_some()
+        });
+    }
 }

@@ -137,3 +137,20 @@ impl Manifest {
         files.filter(|file| folder::is_format(&file.format)).filter_map(build).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_manifest() {
+        let (hash, reference) = ("0f".repeat(32), "reg.example/vadd".parse().unwrap());
+        let titles = ["kv/vadd.bit.bin", "kv/vadd.dtbo", "kv/vadd.bit.bin.sig", "a.xclbin"];
+        let seed = Manifest::of(titles.into_iter().map(|title| (title, &*hash, 1))).unwrap();
+        devlease_fuzz::seeds([seed.bytes]).bytes(|bytes| {
+            let Ok(manifest) = Manifest::parse(bytes.into()) else { return false };
+            assert!(manifest.hashes().all(|hash| is_sha256(hash)));
+            !manifest.builds(&reference, "/cache".as_ref()).is_empty()
+        });
+    }
+}

@@ -151,6 +151,13 @@ fn damage() -> impl Strategy<Value = Vec<(Index, Vec<u8>)>> {
     prop::collection::vec((any::<Index>(), bytes), 1..6)
 }
 
+fn assert_sound(ip: &Ip, size: usize) {
+    let mut texts = ip.details.values().chain(&ip.board).chain(&ip.identity);
+    assert!(texts.all(|text| !text.contains(char::is_control)), "{ip:?}");
+    let number = |key| ip.details.get(key).map_or(0, |n| n.parse().unwrap());
+    assert!(number(PAYLOAD_OFFSET) + number(PAYLOAD_SIZE) <= size);
+}
+
 proptest! {
     #![proptest_config(Config {
         cases: 3000,
@@ -168,13 +175,42 @@ proptest! {
             }
             match parse(name, &bytes) {
                 Err(error) => prop_assert!(error.to_string().starts_with("it "), "{name}: {error}"),
-                Ok(ip) => {
-                    let mut texts = ip.details.values().chain(&ip.board).chain(&ip.identity);
-                    prop_assert!(texts.all(|text| !text.contains(char::is_control)), "{ip:?}");
-                    let number = |key| ip.details.get(key).map_or(0, |n| n.parse().unwrap());
-                    prop_assert!(number(PAYLOAD_OFFSET) + number(PAYLOAD_SIZE) <= bytes.len());
-                }
+                Ok(ip) => assert_sound(&ip, bytes.len()),
             }
         }
     }
+}
+
+#[test]
+fn an_outsize_description_is_refused_unparsed() {
+    let length = (64 << 10) + 1_u32;
+    let bytes = [gbs::MAGIC, &length.to_le_bytes(), &[b' '; 70_000]].concat();
+    assert!(refusal("a.gbs", &bytes).contains("longer than 64 KiB"));
+}
+
+fn search(name: &str, seeds: devlease_fuzz::Seeds) {
+    seeds.bytes(|bytes| parse(name, bytes).inspect(|ip| assert_sound(ip, bytes.len())).is_ok());
+}
+
+#[test]
+fn fuzz_aocx() {
+    search("a.aocx", devlease_fuzz::seeds([samples::aocx("de5a_net", "ABC123", "design")]));
+}
+
+#[test]
+fn fuzz_gbs() {
+    let seed = samples::gbs(samples::INTERFACE, samples::AFU);
+    search("a.gbs", devlease_fuzz::seeds([seed]).and_corpus(&["fpga/gbs"]));
+}
+
+#[test]
+fn fuzz_xclbin() {
+    search("a.xclbin", devlease_fuzz::seeds([xclbin(1)]).and_corpus(&["fpga/xclbin"]));
+}
+
+#[test]
+fn fuzz_bit() {
+    let lattice = b"\xff\x00Part: LFE5U-25F-6CABGA381\0\xff".to_vec();
+    let seeds = devlease_fuzz::seeds([samples::bit("7z020clg400"), lattice]);
+    search("a.bit", seeds.and_corpus(&["fpga/bit"]));
 }

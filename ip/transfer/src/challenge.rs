@@ -47,4 +47,10 @@ mod tests {
         assert_eq!(values, ["https://a/t?b=c", "r \"1\"", "a:pull,push"]);
         assert_eq!(bearer(r#"Basic realm="Bearer x""#), None);
     }
+
+    #[test]
+    fn fuzz_challenge() {
+        let seed = r#"Basic realm="a", Bearer realm="https://a/t",scope="a:b,\"c""#;
+        devlease_fuzz::seeds([seed]).text(|header| bearer(header).is_some());
+    }
 }

@@ -189,4 +189,14 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn fuzz_credentials_key() {
+        let reference = "reg.example/team/vadd".parse().unwrap();
+        devlease_fuzz::seeds(["https://Reg.Example/v1/", "reg.example/team/"]).text(|key| {
+            let is_used = entry(&json!({ key: "secret" }), &reference).is_some();
+            assert!(!is_used || key.to_lowercase().contains("reg.example"));
+            is_used
+        });
+    }
 }

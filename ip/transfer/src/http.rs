@@ -252,4 +252,14 @@ mod tests {
         }
         assert!(join(&base, "file://a/etc/passwd").is_err());
     }
+
+    #[test]
+    fn fuzz_location() {
+        let base = parse("https://a:1/b/c?q").unwrap();
+        devlease_fuzz::seeds(["http://x/y?z", "//x/y", "./../d e?r#f"]).text(|link| {
+            let Ok(joined) = join(&base, link) else { return false };
+            assert!(is_same_origin(&base, &joined) || link.starts_with("//") || link.contains(':'));
+            true
+        });
+    }
 }

@@ -196,4 +196,17 @@ mod tests {
         let errors = [refusing, other].map(|mut it| it.next_call().err().unwrap().to_string());
         assert_eq!(errors, ["the engine says: bad index", "it doesn't speak NRI"]);
     }
+
+    #[test]
+    fn fuzz_ttrpc_frames() {
+        let mut sender = echo();
+        sender.send(ENGINE, 1, RESPONSE, &Response::default()).unwrap();
+        let request = Request { method: "Configure".into(), timeout_nano: 5, ..Request::default() };
+        sender.send(PLUGIN, 3, REQUEST, &request).unwrap();
+        devlease_fuzz::seeds([Vec::from(sender.socket)]).bytes(|bytes| {
+            let mut connection = Connection::new(VecDeque::from(bytes.to_vec()));
+            let calls = std::iter::from_fn(|| connection.next_call().ok()?);
+            calls.inspect(|call| assert!(call.payload.len() < bytes.len())).count() > 0
+        });
+    }
 }

@@ -132,3 +132,16 @@ fn is_name(text: &str, inner: &str) -> bool {
         && text.ends_with(plain)
         && text.chars().all(|c| plain(c) || inner.contains(c))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_cdi_spec() {
+        let seed = "cdiVersion: 0.6.0\nkind: a.example/b\nannotations: {a.b/c: d}\ndevices:\n- name: d0\n  containerEdits:\n    env: [A=1]\n    deviceNodes: [{path: /dev/a, type: c, permissions: rw}]\n";
+        devlease_fuzz::seeds([seed])
+            .and_corpus(&["cdi/good", "cdi/bad"])
+            .text(|text| Spec::parse(text).is_ok());
+    }
+}

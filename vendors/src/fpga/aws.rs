@@ -262,4 +262,13 @@ mod tests {
         let regional = host.vendor(build, "images = { vadd = 'afi-0fed' }").err().unwrap();
         assert!(regional.to_string().contains("global id"));
     }
+
+    #[test]
+    fn fuzz_aws_tools() {
+        let seed =
+            "AFI 0 agfi-0fed loaded 0 ok 0 0x04261818\nAFIDEVICE 0 0x1d0f 0x1042 0000:00:0f.0\n";
+        devlease_fuzz::seeds([seed])
+            .and_corpus(&["fpga/aws"])
+            .text(|output| State::parse(output).is_some() & (slots(output).count() > 0));
+    }
 }

@@ -304,4 +304,29 @@ mod tests {
         let error = host.vendor(build, "").unwrap().reset(&host.call(), &card).unwrap_err();
         assert!(error.to_string().contains("its other FPGA"), "{error}");
     }
+
+    #[test]
+    fn fuzz_xrt_sysfs() {
+        let files = [
+            ("/sys/bus/pci/drivers/xocl/0000:3b:00.1", ""),
+            ("/sys/bus/pci/devices/0000:3b:00.1/rom.u/VBNV", "xilinx_u250_gen3x16\n"),
+            (
+                "/sys/bus/pci/devices/0000:3b:00.1/interface_uuids",
+                "69528db6eb31577a8c3668f9faa081f6\n",
+            ),
+            ("/sys/bus/pci/devices/0000:3b:00.1/ready", "0x1\n"),
+            (
+                "/sys/bus/pci/devices/0000:3b:00.1/kdsstat",
+                "outstanding execs: 1\nclient pid:\n 42\n",
+            ),
+            ("/sys/bus/pci/devices/0000:3b:00.1/memstat_raw", "4096 1 0\n-\n"),
+        ];
+        devlease_fuzz::files(files, |root| {
+            let xrt = Xrt { root: Sysroot::new(root), config: Config { xrt_smi: None } };
+            let call = Call::new("fpga".parse().unwrap(), root.into(), Default::default());
+            let devices = xrt.discover(&call).unwrap().devices;
+            same_card(devices[0].board.as_deref(), Some("xilinx_u250"))
+                & xrt.usage(&call, &devices).unwrap()[0].pids.is_some()
+        });
+    }
 }

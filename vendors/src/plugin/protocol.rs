@@ -316,4 +316,26 @@ mod tests {
         );
         assert!(refusal(list("links", 250_000)).contains("limit of 250,000 JSON values"));
     }
+
+    #[test]
+    fn fuzz_plugin_answer() {
+        let seeds = [
+            r#"{"api_version":"1.0.0","name":"npu","verbs":["prepare"],"guards_ip":true,"ids":["a"]}"#,
+            r#"{"devices":[{"id":"a","nodes":["/dev/a"],"numa_node":-1,"ip":{"id":"vadd"},"busy":0.5,"pids":[7]},{"id":"b","major":1,"minor":null}],"links":[{"a":"a","b":"b","kind":"NV4"}]}"#,
+            r#"{"env":{"A":"1"},"devices":[{"host":"/dev/a","permissions":"rw"}],"mounts":[{"volume":"v","container":"/v"}],"hooks":[{"hookName":"prestart","path":"/bin/true"}]}"#,
+        ];
+        let no_nodes = tempfile::tempdir().unwrap();
+        let root = allocator_lib::host::Sysroot::new(no_nodes.path());
+        let plugin = crate::plugin::Plugin { root, ..Default::default() };
+        devlease_fuzz::seeds(seeds).text(|text| {
+            let Ok(answer) = parse(text) else { return false };
+            let results = [
+                Registration::read(&answer).map(|it| _ = it.clears()),
+                plugin.read_inventory(&answer).map(drop),
+                usages(&answer).and(conditions(&answer)).and(decode::<Choice>(&answer)).map(drop),
+                edits(&answer).and_then(|edits| edits.validate()),
+            ];
+            results.iter().any(Result::is_ok)
+        });
+    }
 }

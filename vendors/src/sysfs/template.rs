@@ -62,4 +62,12 @@ mod tests {
             assert!(Template::try_from(text.to_owned()).is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn fuzz_sysfs_template() {
+        devlease_fuzz::seeds(["level_zero:{index}.{ tile }"]).text(|text| {
+            let Ok(template) = Template::try_from(text.to_owned()) else { return false };
+            !template.join(&template.fill(|name| vec![name.to_owned()])).is_empty()
+        });
+    }
 }

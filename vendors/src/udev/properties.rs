@@ -99,3 +99,26 @@ fn plain(text: &str) -> String {
     let is_odd = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"#+-.:=@_".contains(c);
     Vec::from_iter(text.split_ascii_whitespace()).join("_").replace(is_odd, "_")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_udev_database() {
+        let rule = [("ID_SERIAL".to_owned(), "FTDI_*|other".to_owned())];
+        let rule = crate::udev::Rule::try_from(Properties::from(rule)).unwrap();
+        let files = [
+            ("/sys/devices/tty0/uevent", "MAJOR=188\nMINOR=0\nDEVNAME=ttyUSB0\n"),
+            ("/sys/devices/tty0/serial", "FT 4/2\n"),
+            ("/run/udev/data/c188:0", "S:serial/by-id/a\nG:systemd\nE:ID_SERIAL=FTDI_1\n"),
+        ];
+        devlease_fuzz::files(files, |root| {
+            let folder = Folder::behind(&root.join("sys/devices/tty0")).unwrap();
+            let _ = std::os::unix::fs::symlink("../../class/tty", folder.0.join("subsystem"));
+            serial_number(&folder).inspect(|it| assert!(!it.contains([' ', '/', ','])));
+            read(&Sysroot::new(root), &folder)
+                .is_some_and(|all| links(&all).count() > 0 && rule.matches(&all))
+        });
+    }
+}

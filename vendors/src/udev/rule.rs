@@ -92,3 +92,20 @@ impl fmt::Display for Rule {
         f.write_str(&Vec::from_iter(pairs).join(" "))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_udev_rule() {
+        devlease_fuzz::texts(["subsystem", "tty | video[0-4]*"], |[name, patterns]| {
+            let Ok(rule) = Rule::try_from(Properties::from([(name.into(), patterns.into())]))
+            else {
+                return false;
+            };
+            assert!(rule.subsystems().iter().flatten().all(|name| !name.contains('/')));
+            rule.matches(&[("SUBSYSTEM".into(), "video4linux".into())].into())
+        });
+    }
+}

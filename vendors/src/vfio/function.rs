@@ -115,4 +115,13 @@ mod tests {
             assert!(PciId::try_from(text.to_owned()).unwrap_err().contains("lspci"), "{text:?}");
         }
     }
+
+    #[test]
+    fn fuzz_pci_id() {
+        devlease_fuzz::seeds(["0x10EE: 5000"]).text(|text| {
+            let Ok(id) = PciId::try_from(text.to_owned()) else { return false };
+            assert_eq!(id.to_string().try_into(), Ok(id));
+            true
+        });
+    }
 }

@@ -310,4 +310,22 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_time_and_date() {
+        let seeds = [
+            "now",
+            "in 2h 30m",
+            "tomorrow 9 p.m. UTC",
+            "Fri. 5th Feb 2027 at 14:00 CET",
+            "13/1 noon +01:00",
+            "2027-10-31T02:30 CEST",
+            "2027-01-05T09:00:00Z",
+        ];
+        devlease_fuzz::seeds(seeds).text(|text| {
+            let Ok(shown) = read(text) else { return false };
+            assert_eq!(read(&shown), Ok(shown));
+            true
+        });
+    }
 }

@@ -201,3 +201,20 @@ pub(super) fn seconds(seconds: f64) -> String {
 pub(super) fn clock_time(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', "")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_history_line() {
+        let old = include_str!("../../../../test-bundles/tests/faults/formats/2/history.jsonl");
+        devlease_fuzz::seeds(old.lines()).text(|line| {
+            let Ok(event) = serde_json::from_str::<Event>(line) else { return false };
+            super::super::devices::Tallies::default().add(&event);
+            let mut table = crate::cli::table::Table::new(HEADINGS);
+            table.row(row(&event, &Labels::default()));
+            !table.within(Some(60), &[]).to_string().is_empty()
+        });
+    }
+}

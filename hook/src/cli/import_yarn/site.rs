@@ -129,6 +129,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzz_yarn_site() {
+        let seed = r#"<!DOCTYPE configuration [<!ENTITY nm "yarn.nodemanager">]><configuration>
+ <property><name>&nm;.resource-plugins</name><value>yarn.io/gpu,yarn.io/fpga</value><final>true</final></property>
+ <property name="&nm;.resource-plugins.gpu.allowed-gpu-devices" value="${gpus}"/>
+ <property name="&nm;.resource-plugins.fpga.available-devices" value="acl0/243:0"/>
+ <property name="gpus" value="0:0"/><include href="more.xml"/></configuration>"#;
+        let root = tempfile::tempdir().unwrap();
+        devlease_fuzz::seeds([seed]).text(|text| {
+            let converted = Site::parse(text)
+                .and_then(|site| super::super::convert::convert(site, root.path()));
+            converted
+                .map(|it| devlease_config::Config::parse("".as_ref(), &it.text).unwrap())
+                .is_ok()
+        });
+    }
+
+    #[test]
     fn entities_and_references_cannot_multiply_a_small_file() {
         let long = "x".repeat(100_000);
         let uses = "&a;".repeat(200);

@@ -91,4 +91,11 @@ mod tests {
         assert_eq!(minors("AUTO"), Ok(Minors(None)));
         assert!(minors("0-3").is_err() && minors("").is_err());
     }
+
+    #[test]
+    fn fuzz_aocl_lists() {
+        devlease_fuzz::texts(["acl0/243:0,\nacl1/243:1", "0, 1"], |[cards, minors]| {
+            Cards::try_from(cards.to_owned()).is_ok() & Minors::try_from(minors.to_owned()).is_ok()
+        });
+    }
 }

@@ -211,4 +211,19 @@ mod tests {
         assert_eq!(cards[0].board.as_deref(), Some("de10_nano_sharedonly"));
         assert_eq!((&*cards[0].name, &cards[0].problem), ("acl0", &None));
     }
+
+    #[test]
+    fn fuzz_aocl_diagnose() {
+        let seeds = [
+            &banner(0, "PCIe dev_id = 2494, bus:slot.func = 02:00.00,\nDIAGNOSTIC_PASSED\n"),
+            "Device Name:\nacl1\ndevice_name Status Information\npac_ef00000 Failed no board\n",
+            "Board name: de10 : Cyclone V\nDIAGNOSTIC_PASSED\n",
+        ];
+        devlease_fuzz::seeds(seeds).and_corpus(&["yarn"]).text(|report| {
+            let cards = parse(report);
+            assert!(cards.iter().all(|card| is_logical(&card.name)));
+            assert!(cards.iter().flat_map(|card| &card.physical).all(|node| !node.contains('/')));
+            !cards.is_empty()
+        });
+    }
 }

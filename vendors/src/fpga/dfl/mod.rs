@@ -314,4 +314,21 @@ mod tests {
         ip.identity = Some("b".repeat(32));
         assert!(vendor.fits(&card(&host, &vendor), &ip).unwrap_err().contains("no management"));
     }
+
+    #[test]
+    fn fuzz_dfl_sysfs() {
+        let files = [
+            ("/sys/class/fpga/card/intel-fpga-port.0/id", "0\n"),
+            ("/sys/class/fpga/card/intel-fpga-port.0/afu_id", test_bundles::samples::AFU),
+            (
+                "/sys/class/fpga/card/intel-fpga-fme.0/pr/interface_id",
+                test_bundles::samples::INTERFACE,
+            ),
+            ("/sys/class/fpga/card/intel-fpga-fme.0/errors/catfatal_errors", "0x0\n"),
+        ];
+        devlease_fuzz::files(files, |root| {
+            let port = port::all(&Sysroot::new(root)).next().unwrap();
+            port.problem().is_none() & port.interface_id().is_some()
+        });
+    }
 }

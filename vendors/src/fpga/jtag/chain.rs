@@ -216,4 +216,22 @@ mod tests {
         assert!(error(None).contains("xcf and zynq: choose one with `chain_index`"));
         assert!(error(Some(1)).contains("no FPGA"));
     }
+
+    #[test]
+    fn fuzz_openfpgaloader_chain() {
+        let seeds = [
+            "index 0:\n\tidcode 0x362d093\n\tmanufacturer xilinx\n\tfamily artix\n\tmodel  xc7a35\n\tirlength 6\n",
+            "index 0:\n\tidcode 0x20f30dd\n\tmanufacturer altera\n\tfamily cyclone 10 LP\n\tmodel 10CL025\n",
+        ];
+        devlease_fuzz::seeds(seeds).text(|chain| {
+            Chip::choose(chain, None)
+                .is_ok_and(|chip| (chip.reset() != Reset::None) & chip.done_test().is_some())
+        });
+    }
+
+    #[test]
+    fn fuzz_bitstream_idcode() {
+        let seeds = devlease_fuzz::seeds([b"\xaa\x99\x55\x66\x30\x01\x80\x01\x03\x62\xd0\x93"]);
+        seeds.bytes(|start| part_of_bitstream(start).is_some());
+    }
 }

@@ -86,4 +86,11 @@ mod tests {
             assert!(differs(part, maker, model), "{part}");
         }
     }
+
+    #[test]
+    fn fuzz_part_names() {
+        devlease_fuzz::texts(["xc7a35tcsg324", "xc7a35", "LFE5U-25F"], |[part, model, other]| {
+            !differs(part, "xilinx", model) & !differs(other, "lattice", "lfe5u-12")
+        });
+    }
 }

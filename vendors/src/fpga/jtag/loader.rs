@@ -138,4 +138,9 @@ mod tests {
         assert!(!failed("ir: 1 isc_done 0 isc_ena 0 init 1 done 1\n"));
         assert!(failed("Parse file \x1b[31mFAIL\x1b[0m\n"));
     }
+
+    #[test]
+    fn fuzz_efinix_hex() {
+        devlease_fuzz::seeds(["56\r\n\n6e\n"]).file(|path| decode_hex(path).is_ok());
+    }
 }

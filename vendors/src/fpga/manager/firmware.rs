@@ -110,4 +110,17 @@ mod tests {
         assert!(Link::new(&host.root, "b.bin", &ours).is_err());
         assert_eq!(fs::read_to_string(theirs).unwrap(), "theirs");
     }
+
+    #[test]
+    fn fuzz_zynq_bitstream() {
+        devlease_fuzz::seeds([[u32::MAX, SYNC].map(u32::to_be_bytes).concat()]).bytes(|bytes| {
+            let mut swapped = Vec::new();
+            let is_swapped =
+                is_big_endian(bytes).unwrap() && swap_words(bytes, &mut swapped).is_ok();
+            assert!(
+                !is_swapped || (swapped.len() == bytes.len() && !is_big_endian(&*swapped).unwrap())
+            );
+            is_swapped
+        });
+    }
 }

@@ -144,6 +144,15 @@ pub(super) mod tests {
         assert!(firmware_name(b"/dts-v1/;\n/plugin/;\n").is_err());
     }
 
+    #[test]
+    fn fuzz_overlay() {
+        devlease_fuzz::seeds([blob("firmware-name", "kv/vadd.bit.bin")]).bytes(|blob| {
+            let Ok(Some(name)) = firmware_name(blob) else { return false };
+            assert!(!name.starts_with('/') && !name.split('/').any(|part| part == ".."));
+            true
+        });
+    }
+
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 

@@ -324,3 +324,35 @@ impl Properties {
         field(&self.0, key, ' ')?.parse().ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_amd_topology() {
+        let agent = "simd_count 4\ndrm_render_minor 128\ndomain 0\nlocation_id 768\nunique_id 7\nhive_id 1\ngfx_target_version 90402\n";
+        let partition = agent.replace("768", "769");
+        let files = [
+            ("/dev/kfd", ""),
+            ("/sys/class/kfd/kfd/topology/nodes/1/properties", agent),
+            ("/sys/class/kfd/kfd/topology/nodes/1/io_links/0/properties", "type 11\nnode_to 2\n"),
+            (
+                "/sys/class/kfd/kfd/topology/nodes/1/mem_banks/0/properties",
+                "heap_type 1\nsize_in_bytes 64\n",
+            ),
+            ("/sys/class/kfd/kfd/topology/nodes/2/properties", &partition),
+            ("/sys/bus/pci/devices/0000:03:00.0/gpu_busy_percent", "40\n"),
+            ("/sys/bus/pci/devices/0000:03:00.0/ras/umc_err_count", "ue: 0\nce: 2\n"),
+            ("/sys/bus/pci/devices/0000:03:00.0/ras/gpu_vram_bad_pages", "0x1 : 0x1000 : R\n"),
+        ];
+        devlease_fuzz::files(files, |root| {
+            let amd = Amd::new(Sysroot::new(root));
+            let call =
+                Call::new("gpu".parse().unwrap(), root.into(), std::time::Duration::from_secs(60));
+            let Ok(Inventory { devices, .. }) = amd.discover(&call) else { return false };
+            amd.usage(&call, &devices).and(amd.inspect(&call, &devices)).is_ok()
+                && devices.len() == 2
+        });
+    }
+}

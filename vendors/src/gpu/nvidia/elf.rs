@@ -70,3 +70,22 @@ impl<'a> ReadRef<'a> for Limited<'a> {
         self.0.read_bytes_at_until(range, delimiter)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_driver_library() {
+        // This program is a 64-bit ELF file, and its first bytes are the header of one.
+        let mut wide = [0; 64];
+        std::io::Read::read_exact(&mut File::open("/proc/self/exe").unwrap(), &mut wide).unwrap();
+        wide[40..48].fill(0);
+        let narrow = test_bundles::samples::elf(&[(".dynamic", &[0; 16]), (".note", &[0; 16])]);
+        devlease_fuzz::seeds([&wide[..], &narrow]).file(|path| {
+            note(File::open(path).unwrap(), ".note");
+            let found = library(File::open(path).unwrap(), "libcuda.so.1");
+            found.inspect(|it| assert!(!it.soname.contains('/'))).is_some()
+        });
+    }
+}

@@ -119,3 +119,17 @@ fn file_at(root: &Sysroot, path: &Path) -> DriverFile {
         None => DriverFile::new(host, path, Capabilities::ANY),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_jetson_lists() {
+        let list = format!("{CSV_DIR}/l4t.csv");
+        devlease_fuzz::files(
+            [(&list, "dev, /dev/nvhost-gpu\nlib, /usr/lib/libcuda.so.1.1\n")],
+            |root| listed(&Sysroot::new(root)).iter().any(|(_, path)| is_of_gpu(path)),
+        );
+    }
+}

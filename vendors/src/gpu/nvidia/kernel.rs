@@ -223,3 +223,25 @@ fn make_node(path: &Path, major: u32, minor: u32, rules: &str) -> Result<()> {
     )?;
     Ok(fs::rename(&unfinished, path)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_nvidia_proc_files() {
+        let files = [
+            (VERSION, "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.86.15  Thu\n"),
+            (
+                "/proc/driver/nvidia/gpus/0000:3b:00.0/information",
+                "Model: H100\nGPU UUID: GPU-a\nDevice Minor: 0\nGPU Excluded: No\n",
+            ),
+            ("/proc/devices", "Character devices:\n195 nvidia\n509 nvidia-uvm\n"),
+        ];
+        devlease_fuzz::files(files, |root| {
+            let kernel = Kernel(Sysroot::new(root));
+            let cards = crate::gpu::nvidia::cards::listed(&kernel, |_| true);
+            kernel.fingerprint().is_some() & kernel.has_uvm() & cards[0].minor.is_some()
+        });
+    }
+}

@@ -54,3 +54,16 @@ impl KernelLog {
 fn is_fault(line: &str) -> bool {
     line.contains("NVRM") && ["Xid", "fail", "fallen off"].iter().any(|word| line.contains(word))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_kernel_log() {
+        let log = "6,7,100,-;usb\n DEVICE=c1:2\n4,8,200,-;NVRM: Xid (PCI:0000:3b:00): 79\n";
+        devlease_fuzz::files([("/dev/kmsg", log)], |root| {
+            KernelLog::read(&Sysroot::new(root)).is_some_and(|log| log.has_fault_from(8))
+        });
+    }
+}

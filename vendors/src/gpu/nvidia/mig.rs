@@ -193,3 +193,19 @@ fn instance(line: &str, report: &str) -> Option<Instance> {
         memory: memory.and_then(mebibytes),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_nvidia_smi_instances() {
+        let list = "GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-b)\n";
+        let report = "MIG Device\nIndex : 0\nGPU Instance ID : 7\nCompute Instance ID : 0\nFB Memory Usage\nTotal : 9984 MiB\n";
+        let mut card = Card::default();
+        card.set_uuid(Some("GPU-a"));
+        devlease_fuzz::texts([list, report], |[list, report]| {
+            parse(&card, list, report).is_ok_and(|instances| !instances.is_empty())
+        });
+    }
+}

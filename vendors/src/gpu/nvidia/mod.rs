@@ -368,3 +368,21 @@ fn visibility(holding: &Holding, indices_agree: bool) -> Edits {
     edits.env.insert("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into());
     edits
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_nvidia_lists() {
+        devlease_fuzz::texts(
+            ["0:0, 1:3", "compute,Video", "0,channel7,none"],
+            |[cards, words, channels]| {
+                capabilities::Capabilities::of_library(words);
+                Allowed::try_from(cards.to_owned()).is_ok()
+                    & words.parse::<capabilities::Capabilities>().is_ok()
+                    & imex::claim("imex".parse().unwrap(), channels).is_ok()
+            },
+        );
+    }
+}

@@ -94,3 +94,15 @@ fn parse(report: &str) -> Option<Vec<Process>> {
     };
     Some(entries.windows(2).filter_map(process).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_nvidia_smi_processes() {
+        let seed = "GPU\n    Processes\nGPU instance ID : 7\nCompute instance ID : 0\nProcess ID : 42\nType : C\nName : python\n";
+        let seeds = devlease_fuzz::seeds([seed]).and_corpus(&["gpu/full"]);
+        seeds.text(|report| parse(report).is_some_and(|all| !all.is_empty()));
+    }
+}

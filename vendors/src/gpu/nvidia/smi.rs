@@ -191,3 +191,23 @@ pub(super) fn with_half_the_time(call: &Call) -> Call {
     half.deadline = Instant::now() + half.limit;
     half
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_nvidia_smi_csv() {
+        let seed = "index, pci.bus_id, memory.total [MiB], compute_mode\n0, 00000000:3B:00.0, 81559 MiB, [N/A]\n";
+        devlease_fuzz::seeds([seed]).and_corpus(&["gpu/query"]).text(|csv| {
+            brief(csv);
+            let rows = rows(csv, "pci.bus_id");
+            for row in &rows {
+                row.problem();
+                row.get("memory.total").and_then(mebibytes);
+                row.get("pci.bus_id").and_then(crate::gpu::nvidia::cards::Card::at);
+            }
+            !rows.is_empty()
+        });
+    }
+}

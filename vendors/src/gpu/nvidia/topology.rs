@@ -50,3 +50,23 @@ fn parse(matrix: &str, cards: &mut [Card]) -> Vec<Link> {
 fn index(name: &str) -> Option<u32> {
     name.strip_prefix("GPU")?.parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_nvidia_smi_topology() {
+        let seed = "\tGPU0\tGPU1\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\nGPU0\t X \tNV4\t0-7\t0\t\t2-9\nGPU1\tNV4\t X \t\t1\t\tN/A\n";
+        devlease_fuzz::seeds([seed]).and_corpus(&["gpu/topo"]).text(|matrix| {
+            let mut cards = [0, 1, 2].map(|index| {
+                let mut card = Card::at(&format!("0:0{index}:00.0")).unwrap();
+                card.index = Some(index);
+                card
+            });
+            let links = parse(matrix, &mut cards);
+            assert!(links.iter().all(|link| link.a != link.b));
+            !links.is_empty()
+        });
+    }
+}

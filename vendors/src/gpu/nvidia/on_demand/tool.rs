@@ -178,4 +178,18 @@ mod tests {
         assert!(instances("|   0  MIG 3g.20gb   9   1   4:4   new   |").is_err());
         assert!(instances("No MIG-enabled devices found.").is_err());
     }
+
+    #[test]
+    fn fuzz_nvidia_smi_mig_tables() {
+        let tables = [
+            "|   0  MIG 3g.40gb   9   2/2   39.50   No   60 |\n",
+            "GPU  0 Profile ID  9 Placements: {0,4}:4\n",
+            "|   0  MIG 3g.40gb   9   2   4:4 |\n",
+        ];
+        devlease_fuzz::texts(tables, |[profiles, placements, made]| {
+            let places = places(profiles, placements);
+            assert!(places.iter().all(|place| place.slices & !SOLE_ENGINES != 0));
+            !places.is_empty() & instances(made).is_ok()
+        });
+    }
 }

@@ -104,3 +104,25 @@ fn is_true(condition: &str, card: &Properties) -> Result<bool> {
     let known = known.as_deref().and_then(Version::parse);
     Ok(known.is_none_or(|known| orders.contains(&known.cmp(&wanted))))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_nvidia_requirements() {
+        let known = |text: &str| Some(text.to_owned());
+        let card = Properties {
+            driver: known("570.86.15"),
+            cuda: known("12.8"),
+            arch: None,
+            brand: known("tesla"),
+        };
+        devlease_fuzz::texts(
+            ["cuda>=13 brand=tesla,driver>=535,driver<571,arch!=7.0", "12.4.1"],
+            |[rule, version]| {
+                check(&[("NVIDIA_REQUIRE_X", rule), (LEGACY, version)].into(), &card).is_ok()
+            },
+        );
+    }
+}
