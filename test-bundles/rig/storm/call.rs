@@ -24,6 +24,8 @@ pub(super) struct Call {
     stderr: File,
     /// Whether it, or a hook below it, has been sent SIGKILL.
     pub(super) was_hit: bool,
+    /// The line for a kill of the program itself, which counts only if that wasn't ending anyway.
+    fatal_kill: Option<String>,
 }
 
 /// Whom a kill is meant for.
@@ -54,7 +56,7 @@ impl Worker<'_> {
         let (verb, args) = (if is_ours { "call" } else { "note" }, command.get_args());
         log(format!("{verb} {kind}: process {} {:?}", child.id(), Vec::from_iter(args)));
         let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).expect("a pidfd");
-        Call { kind: kind.into(), child, pidfd, stderr, was_hit: false }
+        Call { kind: kind.into(), child, pidfd, stderr, was_hit: false, fatal_kill: None }
     }
 
     /// Runs `command` to its end, unless one of `victims` is killed in it.
@@ -98,8 +100,10 @@ impl Worker<'_> {
             thousandths = 1000;
         }
         call.was_hit |= count > 0 && matches!(victim, Victim::Program | Victim::Hook);
-        for _ in 0..count {
-            log(format!("kill {kind}: process {}", call.child.id()));
+        let line = format!("kill {kind}: process {}", call.child.id());
+        match victim {
+            Victim::Program if count > 0 => call.fatal_kill = Some(line),
+            _ => (0..count).for_each(|_| log(&line)),
         }
     }
 
@@ -136,7 +140,9 @@ impl Call {
         let said = said.expect("read its stderr");
         let report = format!("{kind}, process {pid}, ended with {status} {said}");
         log(format!("note {report}"));
-        let has_crashed = status.signal().is_some_and(|it| it != Signal::KILL.as_raw());
+        let was_killed = status.signal() == Some(Signal::KILL.as_raw());
+        self.fatal_kill.iter().filter(|_| was_killed).for_each(log);
+        let has_crashed = status.signal().is_some() && !was_killed;
         assert!(
             !said.contains("panicked at") && (!has_crashed || kind.ends_with("run")),
             "{report}"
