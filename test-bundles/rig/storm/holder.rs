@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::thread::{Uid, set_thread_res_uid};
 use serde_json::{Value, json};
@@ -15,6 +15,9 @@ use super::call::Victim::{self, Broker, BrokersWorkers, Hook, Program};
 use super::call::{Call, End, devlease, installed, is_ready};
 use super::{DEADLINE, Worker, saw};
 use crate::{FOLDER, cards};
+
+/// How long precreate's lease awaits its container. One whose start is killed keeps its cards so long.
+const EXPIRY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Way {
@@ -77,6 +80,8 @@ impl Worker<'_> {
         let (input, output, may_lose) = (Some(input), BufReader::new(output), ask.may_lose);
         let mut it =
             Holder { way, call: None, container: None, input, output, may_lose, nodes: None };
+        let began = Instant::now();
+        let may_have_expired = || way == Way::Precreate && began.elapsed() >= EXPIRY;
         let is_run = matches!(way, Way::Command(_)) || self.one_in(5);
         let verb = if is_run { "run" } else { "create" };
         let mut command = if let Way::Command(user) = way {
@@ -100,7 +105,7 @@ impl Worker<'_> {
 
         let mut patience = DEADLINE;
         if let Some(container) = it.container.as_ref().filter(|_| !is_run) {
-            let is_sound = !call.was_hit & is_done(&call.end(), may_lose);
+            let is_sound = !call.was_hit & is_done(&call.end(), may_lose || may_have_expired());
             // A container that a killed program has left must be as safe to start as any other.
             let start = self.tell(container, "start", &[]);
             if !is_done(&start, may_lose || !is_sound) {
@@ -115,6 +120,7 @@ impl Worker<'_> {
             it.call = Some(call);
         }
         it.nodes = it.hear(patience);
+        it.may_lose |= it.nodes.is_none() && may_have_expired();
         it
     }
 
@@ -236,7 +242,8 @@ impl Worker<'_> {
             return Some(bundle);
         }
         let mut hook = installed("devlease-hook");
-        hook.args(["precreate", "--expire-after=2s"]).stdin(File::open(file).expect("the spec"));
+        hook.args(["precreate", &format!("--expire-after={EXPIRY:?}")]);
+        hook.stdin(File::open(file).expect("the spec"));
         hook.stdout(File::create(bundle.join("config.json")).expect("a spec"));
         is_done(&self.run("hook precreate", hook, &[Program]), ask.may_lose).then_some(bundle)
     }
@@ -265,9 +272,7 @@ impl Holder {
 /// Like [`End::is_done`], unless the call `may_fail`.
 #[track_caller]
 fn is_done(end: &End, may_fail: bool) -> bool {
-    // On a busy machine, the short time that precreate is given here can run out.
-    let has_expired = matches!(end, End::Failed(it) if it.contains("raise precreate's"));
-    if may_fail || has_expired { matches!(end, End::Done) } else { end.is_done() }
+    if may_fail { matches!(end, End::Done) } else { end.is_done() }
 }
 
 fn work(rig: &Path, ask: &Ask) -> [String; 4] {
