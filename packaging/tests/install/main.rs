@@ -15,3 +15,4 @@ mod recipes;
 mod releases;
 mod setup;
 mod tutorial;
+mod upgrade;
