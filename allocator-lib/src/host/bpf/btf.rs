@@ -1,6 +1,11 @@
 //! Where the running kernel keeps the members of its structs, by its own description of them.
 //!
-//! The format is that of <https://docs.kernel.org/bpf/btf.html>.
+//! The format is that of <https://docs.kernel.org/bpf/btf.html>. The file has megabytes, so it is read
+//! a page at a time, and only as far as the types that are asked for.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,39 +19,43 @@ const UNION: u32 = 5;
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 
 /// The size of a type's fixed part, and that of a member.
-const RECORD: usize = 12;
+const RECORD: u32 = 12;
+
+/// The most that sysfs gives in one read.
+const PAGE: u32 = 4096;
 
 pub(crate) struct Types {
-    bytes: Vec<u8>,
-    strings: usize,
-    /// Where each type starts in `bytes`. Ids count from 1.
-    starts: Vec<usize>,
+    file: File,
+    /// The page that was read last, with its place.
+    page: RefCell<(u32, Vec<u8>)>,
+    /// Where the types end, and where their names begin.
+    end: u32,
+    strings: u32,
+    /// Where each type starts, as far as they have been walked. Ids count from 1.
+    starts: RefCell<Vec<u32>>,
 }
 
 /// A struct or a union, by where it starts.
 #[derive(Clone, Copy)]
-pub(crate) struct Type(usize);
+pub(crate) struct Type(u32);
 
 impl Types {
     pub(crate) fn of_kernel() -> Result<Self> {
-        let bytes = std::fs::read(FILE)
+        let file = File::open(FILE)
             .with_context(|| format!("the kernel doesn't describe its types in {FILE}"))?;
-        ensure!(bytes.starts_with(&MAGIC.to_ne_bytes()), "{FILE} is not in the format BTF");
-        let mut types = Self { bytes, strings: 0, starts: Vec::new() };
-        let [header, first, length, strings] = [4, 8, 12, 16].map(|at| types.word(at) as usize);
-        let (mut at, end) = (header + first, (header + first + length).min(types.bytes.len()));
-        types.strings = header + strings;
-        // A kind from the future hides only the types after it.
-        while let Some(size) = types.size_at(at).filter(|_| at < end) {
-            types.starts.push(at);
-            at += size;
-        }
+        let (page, starts) = Default::default();
+        let mut types = Self { file, page, end: 0, strings: 0, starts };
+        ensure!(types.has_at(0, &MAGIC.to_ne_bytes()), "{FILE} is not in the format BTF");
+        let word = |at| types.word(at).with_context(|| format!("cannot read {FILE}"));
+        let (header, first, length, strings) = (word(4)?, word(8)?, word(12)?, word(16)?);
+        (types.end, types.strings) = (header + first + length, header + strings);
+        types.starts.get_mut().push(header + first);
         Ok(types)
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Type> {
-        let is_it = |at: &usize| self.kind(*at) == STRUCT && self.is_named(*at, name);
-        let found = self.starts.iter().copied().find(is_it);
+        let is_it = |at: &u32| self.kind(*at) == Some(STRUCT) && self.is_named(*at, name);
+        let found = (0..).map_while(|index| self.start(index)).find(is_it);
         found.map(Type).with_context(|| format!("the kernel has no struct {name}"))
     }
 
@@ -60,52 +69,73 @@ impl Types {
     }
 
     fn find(&self, Type(at): Type, name: &str) -> Option<(u32, Type)> {
-        let count = if matches!(self.kind(at), STRUCT | UNION) { self.count(at) } else { 0 };
+        let count = if matches!(self.kind(at)?, STRUCT | UNION) { self.count(at)? } else { 0 };
         (1..=count).map(|index| at + index * RECORD).find_map(|member| {
             // The top byte may hold the size of a bit field.
-            let offset = (self.word(member + 8) & 0xff_ffff) / 8;
-            let its_type = || self.resolve(self.word(member + 4));
-            if self.is_named(member, name) {
-                return Some((offset, its_type()?));
+            let offset = (self.word(member + 8)? & 0xff_ffff) / 8;
+            let its_type = || self.resolve(self.word(member + 4)?);
+            if self.word(member)? == 0 {
+                return self.find(its_type()?, name).map(|(more, found)| (offset + more, found));
             }
-            let anonymous = its_type().filter(|_| self.word(member) == 0)?;
-            self.find(anonymous, name).map(|(more, found)| (offset + more, found))
+            Some((offset, self.is_named(member, name).then(its_type)??))
         })
     }
 
     fn resolve(&self, id: u32) -> Option<Type> {
-        let at = *self.starts.get((id as usize).checked_sub(1)?)?;
-        let is_indirect = self.kind(at) == POINTER || ALIASES.contains(&self.kind(at));
-        if is_indirect { self.resolve(self.word(at + 8)) } else { Some(Type(at)) }
+        let at = self.start((id as usize).checked_sub(1)?)?;
+        let is_indirect = self.kind(at).map(|kind| kind == POINTER || ALIASES.contains(&kind))?;
+        if is_indirect { self.resolve(self.word(at + 8)?) } else { Some(Type(at)) }
     }
 
-    fn size_at(&self, at: usize) -> Option<usize> {
-        let more = match self.kind(at) {
+    /// Where the type after `index` others starts. A kind from the future hides only those after it.
+    fn start(&self, index: usize) -> Option<u32> {
+        let mut starts = self.starts.borrow_mut();
+        while starts.len() <= index {
+            let last = *starts.last().filter(|last| **last < self.end)?;
+            starts.push(last + self.size_at(last)?);
+        }
+        Some(starts[index]).filter(|at| *at < self.end)
+    }
+
+    fn size_at(&self, at: u32) -> Option<u32> {
+        let more = match self.kind(at)? {
             2 | 7..=12 | 16 | 18 => 0,
             1 | 14 | 17 => 4,
             3 => 12,
-            6 | 13 => 8 * self.count(at),
-            4 | 5 | 15 | 19 => 12 * self.count(at),
+            6 | 13 => 8 * self.count(at)?,
+            4 | 5 | 15 | 19 => 12 * self.count(at)?,
             _ => return None,
         };
         Some(RECORD + more)
     }
 
-    fn is_named(&self, at: usize, name: &str) -> bool {
-        let text = self.bytes.get(self.strings + self.word(at) as usize..).unwrap_or_default();
-        text.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+    fn is_named(&self, at: u32, name: &str) -> bool {
+        let name = [name.as_bytes(), b"\0"].concat();
+        self.word(at).is_some_and(|place| self.has_at(self.strings + place, &name))
     }
 
-    fn kind(&self, at: usize) -> u32 {
-        self.word(at + 4) >> 24 & 0x7f
+    fn has_at(&self, at: u32, bytes: &[u8]) -> bool {
+        let mut found = vec![0; bytes.len()];
+        self.file.read_exact_at(&mut found, at.into()).is_ok() && found == bytes
     }
 
-    fn count(&self, at: usize) -> usize {
-        self.word(at + 4) as usize & 0xff_ffff
+    fn kind(&self, at: u32) -> Option<u32> {
+        Some(self.word(at + 4)? >> 24 & 0x7f)
     }
 
-    fn word(&self, at: usize) -> u32 {
-        let bytes = self.bytes.get(at..).and_then(<[u8]>::first_chunk);
-        bytes.map_or(0, |bytes| u32::from_ne_bytes(*bytes))
+    fn count(&self, at: u32) -> Option<u32> {
+        Some(self.word(at + 4)? & 0xff_ffff)
+    }
+
+    /// Words are aligned, and so lie within a page.
+    fn word(&self, at: u32) -> Option<u32> {
+        let (place, mut page) = (at - at % PAGE, self.page.borrow_mut());
+        if page.0 != place || page.1.is_empty() {
+            let mut bytes = vec![0; PAGE as usize];
+            let length = self.file.read_at(&mut bytes, place.into()).ok()?;
+            bytes.truncate(length);
+            *page = (place, bytes);
+        }
+        Some(u32::from_ne_bytes(*page.1.get((at - place) as usize..)?.first_chunk()?))
     }
 }
