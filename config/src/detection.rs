@@ -2,7 +2,7 @@
 
 use allocator_lib::host::Sysroot;
 use allocator_lib::{FenceMode, Request};
-use devlease_vendors::Kind;
+use devlease_vendors::{Detect, Kind};
 
 use crate::{Config, ConfigError, pool, source};
 
@@ -23,7 +23,7 @@ impl Config {
 
     /// Leaves out the `sysfs` vendor's pools, which matter only to a start that asks for them.
     pub fn detect_guarded_pools(&mut self) -> Result<(), ConfigError> {
-        self.detect_among(|kind| !kind.is_sysfs_table())
+        self.detect_among(|detect| !detect.is_sysfs_table)
     }
 
     /// Detects no more than it takes to find the pools of `request`.
@@ -45,15 +45,14 @@ impl Config {
         self.policy.fence.as_ref().is_some_and(|rules| rules.mode == FenceMode::All)
     }
 
-    fn detect_among(&mut self, is_wanted: fn(&Kind) -> bool) -> Result<(), ConfigError> {
+    fn detect_among(&mut self, is_wanted: fn(&Detect) -> bool) -> Result<(), ConfigError> {
         let root = Sysroot::new(&self.policy.sysroot);
         for kind in std::mem::take(&mut self.source.candidates) {
-            let Some(detect) = kind.detect.filter(|it| is_wanted(&kind) && (it.present)(&root))
-            else {
+            let Some(detect) = kind.detect.filter(|it| is_wanted(it) && (it.present)(&root)) else {
                 self.source.candidates.push(kind);
                 continue;
             };
-            let is_first = !self.has_pool(detect.pool) && !kind.gives_way(&root);
+            let is_first = !self.has_pool(detect.pool) && !(detect.gives_way)(&root);
             let name = if is_first { detect.pool } else { kind.name };
             if self.has_pool(name) {
                 continue;

@@ -25,4 +25,15 @@ pub struct Detect {
     pub pool: &'static str,
     /// Runs at every start: a look at a file or two, with no side effects.
     pub present: fn(&Sysroot) -> bool,
+    /// Whether it leaves that pool to other hardware, whose driver may be yet to load.
+    pub gives_way: fn(&Sysroot) -> bool,
+    /// Whether it is the `sysfs` vendor with a table, and so has that one's keys and is not guarded.
+    pub is_sysfs_table: bool,
+}
+
+impl Detect {
+    /// A vendor of its own, which fills `pool` wherever it is `present`.
+    pub(crate) const fn new(pool: &'static str, present: fn(&Sysroot) -> bool) -> Self {
+        Self { pool, present, gives_way: |_| false, is_sysfs_table: false }
+    }
 }

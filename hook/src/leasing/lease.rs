@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::dockerd::Dockerd;
 use super::watch::CancelSigns;
-use super::{client, image, nvidia, shipped_ip};
+use super::{client, image, shipped_ip, variables};
 use crate::broker::{BrokerError, Leases};
 use crate::oci::docker::Record;
 use crate::oci::{Spec, request, shm, supply};
@@ -38,8 +38,11 @@ pub fn acquire(
         let has_bundle = !asking.is_pending || bundle.is_absolute();
         image::check_join(spec, &owner.id, has_bundle.then_some(bundle), holder)?;
     }
-    nvidia::add_channels(&mut request, spec, config)?;
     config.detect_for(&request)?;
+    let environment = supply::variables(spec);
+    if config.env_requests {
+        variables::add_companions(&mut request, &environment, config)?;
+    }
     let may_queue = !config.policy.wait_of(&request).is_zero();
     let docker = may_queue.then(|| Record::of(spec, &owner.id)).flatten();
     let docker = docker.and_then(|record| Some((Dockerd::find(record.data_root())?, record)));
@@ -52,7 +55,7 @@ pub fn acquire(
     if config.env_requests {
         request::add_defaults(&mut request, spec, &allocator)?;
     }
-    nvidia::apply_requirements(&mut request, spec, &allocator)?;
+    variables::apply_requirements(&mut request, &environment, &allocator)?;
     let has_ip = request.claims.iter().any(|claim| claim.ip.is_some());
     let progress = has_ip.then(|| client::progress(spec, &owner.id));
     let may_be_limited = request.join.is_some() || request.claims.iter().any(|claim| claim.shared);

@@ -9,7 +9,7 @@ mod dockerd;
 mod image;
 pub mod lease;
 pub(crate) mod leased;
-mod nvidia;
 pub mod pending;
 mod shipped_ip;
+mod variables;
 pub mod watch;

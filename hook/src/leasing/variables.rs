@@ -1,58 +1,42 @@
-//! What a container's NVIDIA variables mean for its request.
+//! What a container's variables mean for its request, as the vendors of its pools read them.
 
 use allocator_lib::{Allocator, Claim, Count, DeviceId, Inventory, Request};
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use devlease_config::Config;
-use devlease_vendors::{imex, supply};
+use devlease_vendors::supply::Variables;
 
-use crate::oci::{self, Spec};
-
-/// Has a container that leases GPUs ask for the IMEX channels that it names, unless its request has a
-/// word on them.
-pub(super) fn add_channels(request: &mut Request, spec: &Spec, config: &mut Config) -> Result<()> {
-    let Some(value) = spec.variable(imex::VARIABLE).filter(|_| config.env_requests) else {
-        return Ok(());
+/// Has the container ask for the devices that go with those of its request.
+pub(super) fn add_companions(
+    request: &mut Request,
+    variables: &Variables<'_>,
+    config: &mut Config,
+) -> Result<()> {
+    let asked = config.pools.iter().filter(|it| request.claims.iter().any(|c| c.pool == it.name));
+    let vendors: Vec<_> = asked.map(|pool| pool.vendor.clone()).collect();
+    let mut pools_of = |kind: &str| {
+        config.detect_pools()?;
+        let pools = config.pools.iter().filter(|pool| pool.vendor.kind() == kind);
+        Ok(pools.map(|pool| pool.name.clone()).collect())
     };
-    config.detect_pools()?;
-    let pools_of = |kind| config.pools.iter().filter(move |pool| pool.vendor.kind() == kind);
-    let asks_for = |kind| {
-        pools_of(kind).any(|pool| request.claims.iter().any(|claim| claim.pool == pool.name))
-    };
-    if !asks_for("nvidia") || asks_for(imex::KIND) {
-        return Ok(());
-    }
-    let pool = pools_of(imex::KIND).next().map(|pool| pool.name.clone());
-    let claim = imex::claim(pool.clone().map_or_else(|| imex::KIND.parse(), Ok)?, value)
-        .with_context(|| format!("cannot use the container's {}", imex::VARIABLE))?;
-    ensure!(
-        claim.is_none() || pool.is_some(),
-        "the container names IMEX channels in {}, and this host has no pool of them. Make their \
-         nodes, or empty the variable",
-        imex::VARIABLE
-    );
-    request.claims.extend(claim);
-    Ok(())
+    vendors.iter().try_for_each(|vendor| vendor.add_companions(request, variables, &mut pools_of))
 }
 
 /// Keeps each claim off the cards that don't meet the container's requirements. One that can't do without
 /// them is refused, before it waits for a card or has a holder ended.
 pub(super) fn apply_requirements(
     request: &mut Request,
-    spec: &Spec,
+    variables: &Variables<'_>,
     pools: &Allocator,
 ) -> Result<()> {
-    let variables = oci::supply::variables(spec);
-    if request.join.is_some() || !supply::has_requirements(&variables) {
+    if request.join.is_some() {
         return Ok(());
     }
     for claim in request.claims.iter_mut().filter(|it| !it.observe && it.count != Count::Exactly(0))
     {
-        let is_nvidias = |kind: &str| matches!(kind, "nvidia" | "jetson" | "wsl");
-        let Some(pool) = pools.pool(&claim.pool).filter(|it| is_nvidias(it.vendor.kind())) else {
-            continue;
-        };
+        let pool = pools.pool(&claim.pool).filter(|it| it.vendor.has_requirements(variables));
+        let Some(pool) = pool else { continue };
         let judge = |inventory: &Inventory| {
-            let mut verdicts = supply::judge_cards(inventory, &variables);
+            let mut verdicts = pool.vendor.judge_cards(inventory, variables);
             verdicts.retain(|card, _| may_mean(claim, inventory, card));
             verdicts
         };

@@ -45,7 +45,8 @@ const TABLES: &[Table] = &[
 const WORDS: &str = "config/src/guards.rs";
 
 pub(crate) fn page(project: &Path) -> Result<String> {
-    for Kind { name, .. } in Kind::all().filter(|kind| !kind.is_sysfs_table()) {
+    let has_own_keys = |kind: &&Kind| !kind.detect.is_some_and(|detect| detect.is_sysfs_table);
+    for Kind { name, .. } in Kind::all().filter(has_own_keys) {
         let is_listed = TABLES.iter().any(|(heading, ..)| *heading == format!("### {name}"));
         ensure!(is_listed, "add the vendor {name} to TABLES in {}", file!());
     }

@@ -27,5 +27,5 @@ pub(crate) const KINDS: &[Kind] = &[
 ];
 
 const fn detect(present: fn(&Sysroot) -> bool) -> Option<Detect> {
-    Some(Detect { pool: "fpga", present })
+    Some(Detect::new("fpga", present))
 }

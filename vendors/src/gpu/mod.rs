@@ -13,28 +13,24 @@ pub(crate) const KINDS: &[Kind] = &[
     Kind {
         name: "nvidia",
         build: nvidia::build,
-        detect: Some(Detect { pool: "gpu", present: nvidia::present }),
+        detect: Some(Detect::new("gpu", nvidia::present)),
     },
     Kind {
         name: "jetson",
         build: nvidia::jetson::build,
-        detect: Some(Detect { pool: "gpu", present: nvidia::jetson::present }),
+        detect: Some(Detect::new("gpu", nvidia::jetson::present)),
     },
     Kind {
         name: "wsl",
         build: nvidia::wsl::build,
-        detect: Some(Detect { pool: "gpu", present: nvidia::wsl::present }),
+        detect: Some(Detect::new("gpu", nvidia::wsl::present)),
     },
     Kind {
         name: nvidia::imex::KIND,
         build: nvidia::imex::build,
-        detect: Some(Detect { pool: nvidia::imex::KIND, present: nvidia::imex::present }),
+        detect: Some(Detect::new(nvidia::imex::KIND, nvidia::imex::present)),
     },
-    Kind {
-        name: "amd",
-        build: amd::build,
-        detect: Some(Detect { pool: "gpu", present: amd::present }),
-    },
+    Kind { name: "amd", build: amd::build, detect: Some(Detect::new("gpu", amd::present)) },
 ];
 
 /// The value on the line of `text` that is `key`, then `separator`, then the value.

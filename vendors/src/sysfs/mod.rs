@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use devlease_settings::Settings;
 
 use self::found::Found;
-pub(crate) use self::kinds::{KINDS, gives_way};
+pub(crate) use self::kinds::KINDS;
 use self::table::Keys;
 use self::template::Template;
 use crate::pci::PciCard;

@@ -5,7 +5,9 @@
 use std::sync::Arc;
 
 use allocator_lib::host::Sysroot;
-use allocator_lib::{Call, Claim, Count, Device, Edits, Holding, Inventory, PoolName, Vendor};
+use allocator_lib::{
+    Call, Claim, Count, Device, Edits, Holding, Inventory, PoolName, Request, Vendor,
+};
 use anyhow::{Context, Result, ensure};
 use devlease_settings::Settings;
 use serde::Deserialize;
@@ -13,10 +15,10 @@ use serde::Deserialize;
 use crate::sysroot::{entries, node_edit};
 
 /// The vendor's name, and that of the pool that it is detected as.
-pub const KIND: &str = "imex";
+pub(in crate::gpu) const KIND: &str = "imex";
 
 /// What the toolkit's users name channels in.
-pub const VARIABLE: &str = "NVIDIA_IMEX_CHANNELS";
+pub(super) const VARIABLE: &str = "NVIDIA_IMEX_CHANNELS";
 
 const FOLDER: &str = "/dev/nvidia-caps-imex-channels";
 
@@ -39,8 +41,24 @@ pub(in crate::gpu) fn present(root: &Sysroot) -> bool {
     !entries(root.path(FOLDER), "channel").is_empty()
 }
 
-/// The claim on `pool` that a value of [`VARIABLE`] makes. As in the toolkit, `all` makes none.
-pub fn claim(pool: PoolName, value: &str) -> Result<Option<Claim>> {
+/// Asks for the channels that a value of [`VARIABLE`] names, unless `request` has a word on their `pools`.
+pub(super) fn add_claim(request: &mut Request, value: &str, pools: &[PoolName]) -> Result<()> {
+    if request.claims.iter().any(|claim| pools.contains(&claim.pool)) {
+        return Ok(());
+    }
+    let claim = claim(pools.first().cloned().map_or_else(|| KIND.parse(), Ok)?, value)
+        .with_context(|| format!("cannot use the container's {VARIABLE}"))?;
+    ensure!(
+        claim.is_none() || !pools.is_empty(),
+        "the container names IMEX channels in {VARIABLE}, and this host has no pool of them. Make \
+         their nodes, or empty the variable"
+    );
+    request.claims.extend(claim);
+    Ok(())
+}
+
+/// As in the toolkit, `all` makes no claim.
+fn claim(pool: PoolName, value: &str) -> Result<Option<Claim>> {
     let mut numbers = Vec::new();
     for word in value.split(',').map(|word| word.trim().to_ascii_lowercase()) {
         ensure!(numbers.len() < MAX_CHANNELS, "it names more than {MAX_CHANNELS} channels");

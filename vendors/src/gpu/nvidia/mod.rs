@@ -6,7 +6,7 @@ mod capabilities;
 mod cards;
 mod driver;
 mod elf;
-pub mod imex;
+pub(super) mod imex;
 mod inspect;
 pub(super) mod jetson;
 mod kernel;
@@ -31,8 +31,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allocator_lib::{
-    Call, Capabilities, Condition, Device, Edits, Holding, Inventory, Limiter, NodeNumber, Sharing,
-    Usage, Vendor,
+    Call, Capabilities, Condition, Device, Edits, Holding, Inventory, Limiter, NodeNumber,
+    PoolName, Request, Sharing, Usage, Vendor,
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -46,8 +46,8 @@ use self::kernel_log::KernelLog;
 use self::places::Places;
 use self::properties::Properties;
 use self::smi::{Smi, TooSlow};
-use self::supply::Supply;
 use self::supply::compat::Compat;
+use self::supply::{Supply, Variables, Verdicts};
 use self::toolkit::Toolkit;
 use super::{drm_nodes, node_edit, numbering};
 use crate::pci::PciCard;
@@ -247,6 +247,24 @@ impl Vendor for Nvidia {
 
     fn limiter(&self, _call: &Call, sharing: &Sharing) -> Result<Limiter> {
         mps::limiter(&self.places, sharing)
+    }
+
+    fn add_companions(
+        &self,
+        request: &mut Request,
+        variables: &Variables<'_>,
+        pools_of: &mut dyn FnMut(&str) -> Result<Vec<PoolName>>,
+    ) -> Result<()> {
+        let channels = variables.get(imex::VARIABLE);
+        channels.map_or(Ok(()), |value| imex::add_claim(request, value, &pools_of(imex::KIND)?))
+    }
+
+    fn has_requirements(&self, variables: &Variables<'_>) -> bool {
+        supply::requirements::has_requirements(variables)
+    }
+
+    fn judge_cards(&self, inventory: &Inventory, variables: &Variables<'_>) -> Verdicts {
+        supply::judge_cards(inventory, variables)
     }
 
     fn prepare(&self, call: &Call, holding: &Holding) -> Result<Edits> {

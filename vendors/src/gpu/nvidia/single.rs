@@ -16,7 +16,7 @@ use super::capabilities;
 use super::driver::Driver;
 use super::properties::Properties;
 use super::smi::{self, Smi};
-use super::supply::Supply;
+use super::supply::{self, Supply, Variables, Verdicts};
 use crate::sysroot::{node_edit, stamp};
 
 #[derive(Deserialize)]
@@ -103,6 +103,14 @@ impl Vendor for Single {
         let unused =
             |it: &Device| Condition { id: it.id.clone(), fault: None, pids: Some(Vec::new()) };
         Ok(devices.iter().map(unused).collect())
+    }
+
+    fn has_requirements(&self, variables: &Variables<'_>) -> bool {
+        supply::requirements::has_requirements(variables)
+    }
+
+    fn judge_cards(&self, inventory: &Inventory, variables: &Variables<'_>) -> Verdicts {
+        supply::judge_cards(inventory, variables)
     }
 
     fn prepare(&self, call: &Call, holding: &Holding) -> Result<Edits> {

@@ -16,7 +16,6 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use self::compat::Compat;
-pub use self::requirements::has_requirements;
 use super::capabilities::{self, Capabilities};
 use super::driver::{Driver, DriverFile};
 use super::properties::Properties;
@@ -66,11 +65,11 @@ pub struct Additions {
     pub libraries: BTreeMap<PathBuf, bool>,
 }
 
-/// Whether each card meets a container's requirements, if its properties are known.
-pub fn judge_cards(
-    inventory: &Inventory,
-    variables: &Variables<'_>,
-) -> BTreeMap<DeviceId, Result<()>> {
+/// For each card, whether it meets a container's requirements.
+pub(super) type Verdicts = BTreeMap<DeviceId, Result<()>>;
+
+/// The verdicts on the cards whose properties are known.
+pub(super) fn judge_cards(inventory: &Inventory, variables: &Variables<'_>) -> Verdicts {
     let facts = &inventory.facts;
     let judge = |device: &Device| {
         // Jetson and WSL have one device, and keep their supply ready.

@@ -28,7 +28,7 @@ const OPERATORS: [(&str, &[Ordering]); 6] = [
 ];
 
 /// Whether a container may require anything.
-pub fn has_requirements(variables: &Variables<'_>) -> bool {
+pub(in crate::gpu::nvidia) fn has_requirements(variables: &Variables<'_>) -> bool {
     variables.keys().any(|name| name.starts_with(PREFIX) || *name == LEGACY)
 }
 
