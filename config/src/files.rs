@@ -5,9 +5,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use devlease_settings::{Absolute, ConfigError, Document, entries};
+use devlease_settings::{Absolute, ConfigError, Document, Tree, entries};
 use serde::de::DeserializeOwned;
-use toml::de::DeTable;
 
 use crate::Config;
 use crate::host::SOCKET;
@@ -49,7 +48,12 @@ pub(crate) fn read_all(named: Option<&Path>) -> Result<Vec<Document>, ConfigErro
 pub(crate) fn read_drop_ins(main: &Path, owner: Option<u32>) -> Result<Vec<Document>, ConfigError> {
     let folder = main.with_file_name("conf.d");
     let paths = drop_ins(&folder).map_err(|error| unreadable(&folder, error))?;
-    paths.iter().filter(|path| *path != main).map(|path| read_drop_in(path, main, owner)).collect()
+    let read = |path: &PathBuf| match read_drop_in(path, main, owner) {
+        // It has been deleted since the folder was listed.
+        Err(_) if path.symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound) => None,
+        read => Some(read),
+    };
+    paths.iter().filter(|path| *path != main).filter_map(read).collect()
 }
 
 /// Those of the files of [`read_all`] that can be read and trusted.
@@ -104,8 +108,8 @@ pub(crate) fn first<T: DeserializeOwned>(documents: &[Document], key: &str) -> O
     documents.iter().find_map(|document| {
         let is_header = |line: &&str| line.trim_start().starts_with('[');
         document.text.lines().take_while(|line| !is_header(line)).find_map(|line| {
-            let table = DeTable::parse(line).ok()?.into_inner();
-            entries(document, &table).into_iter().find(|entry| entry.is(key))?.read().ok()
+            let tree = Tree::parse(&Document::new(&document.path, line.into())).ok()?;
+            entries(document, &tree).into_iter().find(|entry| entry.is(key))?.read().ok()
         })
     })
 }

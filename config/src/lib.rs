@@ -4,6 +4,7 @@ mod detection;
 mod files;
 mod guards;
 mod host;
+mod parsed;
 mod partial;
 mod people;
 mod pool;
@@ -25,7 +26,7 @@ pub use host::load_socket;
 pub use partial::PartialConfig;
 
 use devlease_ip::{FileCatalogue, Source};
-use devlease_settings::{Document, Entry, Table, entries, parse};
+use devlease_settings::{Document, Entry, Table, Tree, entries};
 use devlease_vendors::Kind;
 
 /// A host's configuration, with its defaults filled in.
@@ -139,11 +140,13 @@ impl Config {
         documents: Arc<[Document]>,
         on_disk: Option<Option<PathBuf>>,
     ) -> Result<Self, ConfigError> {
-        let tables: Vec<_> = documents.iter().map(parse).collect::<Result<_, _>>()?;
+        let recall = |document| on_disk.as_ref().and_then(|_| parsed::recall(document));
+        let parse = |document| recall(document).map_or_else(|| Tree::parse(document), Ok);
+        let trees: Vec<_> = documents.iter().map(parse).collect::<Result<_, _>>()?;
         let (mut keys, mut pools, mut sources) = (Vec::new(), Vec::new(), Vec::new());
-        let all = documents.iter().zip(&tables).enumerate();
+        let all = documents.iter().zip(&trees).enumerate();
         for (file, entry) in
-            all.flat_map(|(at, (d, table))| entries(d, table).into_iter().map(move |it| (at, it)))
+            all.flat_map(|(at, (d, tree))| entries(d, tree).into_iter().map(move |it| (at, it)))
         {
             if entry.is("pools") {
                 pools.extend(entry.table()?.into_iter().map(|table| (file, table)));
@@ -164,6 +167,9 @@ impl Config {
             documents.iter().map(|it| source::definition(&sysroot, &it.text)).collect();
         let define = |(file, table): (usize, _)| config.define(table, definitions[file].clone());
         let configured: Vec<Kind> = pools.into_iter().map(define).collect::<Result<_, _>>()?;
+        if on_disk.is_some() {
+            documents.iter().zip(&trees).for_each(|(document, tree)| parsed::keep(document, tree));
+        }
         config.path = on_disk.clone().flatten();
         config.source = source::Source {
             documents: documents.clone(),

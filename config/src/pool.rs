@@ -169,10 +169,12 @@ fn no_vendor(name: &PoolName, entries: &[Entry<'_>]) -> ConfigError {
         return ConfigError::unknown("key", entry.key, &["vendor"]).at(entry.place);
     }
     ConfigError::new(match entries {
-        [inner, ..] if inner.value.get("vendor").is_some() => format!(
-            "it has no vendor. A name with a dot needs quotes: [pools.\"{name}.{}\"]",
-            inner.key
-        ),
+        [inner, ..] if inner.table().is_ok_and(|keys| keys.iter().any(|it| it.is("vendor"))) => {
+            format!(
+                "it has no vendor. A name with a dot needs quotes: [pools.\"{name}.{}\"]",
+                inner.key
+            )
+        }
         _ => format!("it has no vendor. Add vendor = \"NAME\", one of: {}", names().join(", ")),
     })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use allocator_lib::host::{Sysroot, is_host_root};
 use allocator_lib::{Configuration, Configured, Pool, PoolName};
 use anyhow::Context;
-use devlease_settings::{Document, entries, parse};
+use devlease_settings::{Document, Tree, entries};
 use devlease_vendors::Kind;
 
 use crate::{Config, files, pool};
@@ -53,8 +53,8 @@ impl Configuration for Source {
     fn former_pool(&self, name: &PoolName, definition: &str) -> anyhow::Result<Pool> {
         let (sysroot, text) = definition.split_once('\0').context("its definition is damaged")?;
         let document = Document::new("its former definition".as_ref(), text.to_owned());
-        let table = parse(&document)?;
-        for pools in entries(&document, &table).into_iter().filter(|entry| entry.is("pools")) {
+        let tree = Tree::parse(&document)?;
+        for pools in entries(&document, &tree).into_iter().filter(|entry| entry.is("pools")) {
             if let Some(table) =
                 pools.table()?.into_iter().find(|it| it.key.parse().as_ref() == Ok(name))
             {
@@ -72,5 +72,5 @@ impl Configuration for Source {
 
 /// The [`Pool::definition`] of each pool that `text` defines.
 pub(crate) fn definition(sysroot: &Path, text: &str) -> Arc<str> {
-    format!("{}\0{text}", sysroot.display()).into()
+    [&sysroot.to_string_lossy(), "\0", text].concat().into()
 }

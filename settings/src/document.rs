@@ -26,14 +26,12 @@ pub struct Document {
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     pub(crate) document: &'a Document,
-    pub(crate) offset: usize,
+    pub(crate) line: u32,
 }
 
 impl fmt::Display for Place<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let before = self.document.text.bytes().take(self.offset);
-        let line = before.filter(|byte| *byte == b'\n').count() + 1;
-        write!(f, "{}:{line}", self.document.path.display())
+        write!(f, "{}:{}", self.document.path.display(), self.line)
     }
 }
 
@@ -60,8 +58,8 @@ impl Document {
         Ok(Self { owner: metadata.uid(), ..Self::new(path, decode(bytes)?) })
     }
 
-    pub(crate) fn place(&self, offset: usize) -> Place<'_> {
-        Place { document: self, offset }
+    pub(crate) fn place(&self, line: u32) -> Place<'_> {
+        Place { document: self, line }
     }
 }
 

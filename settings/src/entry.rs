@@ -10,10 +10,10 @@ use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, DeserializeSeed, Error as _};
 use serde::de::{MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
-use toml::de::{DeTable, DeValue};
 
 use crate::document::{Document, Place};
 use crate::error::ConfigError;
+use crate::tree::{Node, Nodes, Tree, Value};
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -36,43 +36,22 @@ macro_rules! optional_keys {
 pub struct Entry<'a> {
     /// The key, as it is written.
     pub key: &'a str,
-    /// Its value.
-    pub value: &'a DeValue<'a>,
     /// Where it stands.
     pub place: Place<'a>,
+    pub(crate) node: Node<'a>,
+    pub(crate) tree: &'a Tree,
 }
 
-/// The top-level table of a file.
-pub fn parse(document: &Document) -> Result<DeTable<'_>> {
-    let table = DeTable::parse(&document.text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        let mut problem = format!("this is not TOML: {}", error.message());
-        if let Some(pasted) = look_alike(&document.text, offset) {
-            problem += &format!(". The line has {pasted:?}: type a plain space or quote there");
-        }
-        ConfigError::new(problem).at(document.place(offset))
-    })?;
-    Ok(table.into_inner())
-}
-
-/// A space or quote on the line at `offset` that came from a web page or a word processor.
-fn look_alike(text: &str, offset: usize) -> Option<char> {
-    let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);
-    let mut line = text[start..].lines().next()?.chars().filter(|c| !c.is_ascii());
-    line.find(|c| c.is_whitespace() || "“”„‘’\u{200b}".contains(*c))
-}
-
-/// The keys of a table.
-pub fn entries<'a>(document: &'a Document, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
-    let entries = table.iter().map(|(key, value)| Entry {
-        key: key.get_ref(),
-        value: value.get_ref(),
-        place: document.place(key.span().start),
-    });
-    entries.collect()
+/// The top-level keys of `document`, which has been parsed into `tree`.
+pub fn entries<'a>(document: &'a Document, tree: &'a Tree) -> Vec<Entry<'a>> {
+    Nodes(tree.bytes()).map(|node| Entry::new(document, tree, node)).collect()
 }
 
 impl<'a> Entry<'a> {
+    pub(crate) fn new(document: &'a Document, tree: &'a Tree, node: Node<'a>) -> Self {
+        Self { key: node.key, place: document.place(node.line), node, tree }
+    }
+
     /// Whether it has this key, in any letter case.
     pub fn is(&self, key: &str) -> bool {
         self.key.eq_ignore_ascii_case(key)
@@ -85,8 +64,8 @@ impl<'a> Entry<'a> {
 
     /// The keys of its value, which must be a table.
     pub fn table(self) -> Result<Vec<Entry<'a>>> {
-        match self.value {
-            DeValue::Table(table) => Ok(entries(self.place.document, table)),
+        match self.node.value() {
+            Value::Table(nodes) => Ok(nodes.map(|node| self.inner(node)).collect()),
             _ => Err(self.mismatch("a table")),
         }
     }
@@ -97,36 +76,27 @@ impl<'a> Entry<'a> {
     }
 
     fn mismatch(self, expected: &str) -> ConfigError {
-        let found = match self.value {
-            DeValue::String(text) => Unexpected::Str(text),
-            DeValue::Array(_) => Unexpected::Seq,
-            other => Unexpected::Other(other.type_str()),
+        let found = match self.node.value() {
+            Value::Text(text) => Unexpected::Str(text),
+            Value::List(_) => Unexpected::Seq,
+            Value::Integer { .. } => Unexpected::Other("integer"),
+            Value::Float(_) => Unexpected::Other("float"),
+            Value::Boolean(_) => Unexpected::Other("boolean"),
+            Value::Time(_) => Unexpected::Other("datetime"),
+            Value::Table(_) => Unexpected::Other("table"),
         };
         self.blame(ConfigError::invalid_type(found, &expected))
     }
 
-    /// The items of a list.
-    fn items(self) -> impl Iterator<Item = Entry<'a>> {
-        self.value.as_array().into_iter().flat_map(|array| array.iter()).map(move |item| {
-            let place = self.place.document.place(item.span().start);
-            Entry { key: self.key, value: item.get_ref(), place }
-        })
+    fn inner(self, node: Node<'a>) -> Self {
+        Self::new(self.place.document, self.tree, node)
     }
 }
 
 /// What it says, and not where or how it is written.
 impl Hash for Entry<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key.hash(state);
-        match self.value {
-            DeValue::String(text) => text.hash(state),
-            DeValue::Integer(number) => (number.as_str(), number.radix()).hash(state),
-            DeValue::Float(number) => number.as_str().hash(state),
-            DeValue::Boolean(flag) => flag.hash(state),
-            DeValue::Datetime(time) => time.to_string().hash(state),
-            DeValue::Array(_) => self.items().collect::<Vec<_>>().hash(state),
-            DeValue::Table(table) => entries(self.place.document, table).hash(state),
-        }
+        self.node.hash(state);
     }
 }
 
@@ -134,18 +104,18 @@ impl<'de> Deserializer<'de> for Entry<'_> {
     type Error = ConfigError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.value {
-            DeValue::String(text) => visitor.visit_str(text),
-            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+        match self.node.value() {
+            Value::Text(text) | Value::Time(text) => visitor.visit_str(text),
+            Value::Integer { digits, radix } => i64::from_str_radix(digits, radix)
                 .map_err(ConfigError::new)
                 .and_then(|number| visitor.visit_i64(number)),
-            DeValue::Float(number) => (number.as_str().parse())
-                .map_err(ConfigError::new)
-                .and_then(|number| visitor.visit_f64(number)),
-            DeValue::Boolean(flag) => visitor.visit_bool(*flag),
-            DeValue::Datetime(time) => visitor.visit_string(time.to_string()),
-            DeValue::Array(_) => visitor.visit_seq(Items(self.items())),
-            DeValue::Table(_) => Table::new(&self.table()?).deserialize_any(visitor),
+            Value::Float(text) => {
+                text.parse().map_err(ConfigError::new).and_then(|number| visitor.visit_f64(number))
+            }
+            Value::Boolean(flag) => visitor.visit_bool(flag),
+            Value::List(items) => visitor
+                .visit_seq(Items(items.map(|item| Entry { key: self.key, ..self.inner(item) }))),
+            Value::Table(_) => Table::new(&self.table()?).deserialize_any(visitor),
         }
     }
 
@@ -176,7 +146,7 @@ impl<'de> Deserializer<'de> for Entry<'_> {
         words: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        let Some(text) = self.value.as_str() else {
+        let Value::Text(text) = self.node.value() else {
             return Err(self.mismatch(&format!("one of {words:?}")));
         };
         visitor.visit_enum(StrDeserializer::new(spelling(text.trim(), words).unwrap_or(text)))

@@ -5,11 +5,15 @@
 mod document;
 mod entry;
 mod error;
+mod list;
 mod settings;
+mod tree;
 mod values;
 
 pub use document::{Document, Place};
-pub use entry::{Entry, Table, entries, parse};
+pub use entry::{Entry, Table, entries};
 pub use error::ConfigError;
+pub use list::List;
 pub use settings::Settings;
+pub use tree::Tree;
 pub use values::{Absolute, Group, Limit, Program, Size, Time};

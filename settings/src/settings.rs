@@ -4,8 +4,10 @@ use allocator_lib::host::Sysroot;
 use serde::de::DeserializeOwned;
 
 use crate::document::Document;
-use crate::entry::{Entry, Table, entries, parse};
+use crate::entry::{Entry, Table, entries};
 use crate::error::ConfigError;
+use crate::list::List;
+use crate::tree::Tree;
 
 /// What a vendor is built from.
 pub struct Settings<'a> {
@@ -24,10 +26,18 @@ impl Settings<'_> {
         T::deserialize(Table::new(&self.entries).beside(self.common_keys))
     }
 
+    /// The list under `key`, to be read when it is needed. If an earlier start has found it sound,
+    /// [`parse`](Self::parse) no longer sees it.
+    pub fn set_aside(&mut self, key: &str) -> List {
+        let list = self.entries.iter().find(|entry| entry.is(key)).and_then(List::of);
+        self.entries.retain(|entry| !(entry.is(key) && entry.tree.is_checked()));
+        list.unwrap_or_default()
+    }
+
     /// The settings that `text` gives, for a vendor's tests. It leaks them, and panics on bad TOML.
     pub fn from_toml(root: Sysroot, text: &str) -> Self {
         let document = Box::leak(Box::new(Document::new("test.toml".as_ref(), text.to_owned())));
-        let table = Box::leak(Box::new(parse(document).expect("valid TOML")));
-        Self { root, entries: entries(document, table), common_keys: &[] }
+        let tree = Box::leak(Box::new(Tree::parse(document).expect("valid TOML")));
+        Self { root, entries: entries(document, tree), common_keys: &[] }
     }
 }

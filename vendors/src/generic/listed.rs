@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use allocator_lib::{
     Call, Capabilities, Condition, Device, DeviceId, Edits, Holding, Inventory, MountEdit,
@@ -16,7 +16,7 @@ use crate::sysroot::sort_naturally;
 use crate::udev::{self, Rule};
 use allocator_lib::host::Sysroot;
 use devlease_settings::{Absolute, Size};
-use devlease_settings::{Group, Settings};
+use devlease_settings::{Group, List, Settings};
 
 pub(super) const NAME: &str = "static";
 
@@ -93,34 +93,32 @@ impl TryFrom<Absolute> for Glob {
 
 struct Listed {
     root: Sysroot,
-    inventory: Inventory,
+    /// Of [`DeviceKeys`]. There may be thousands, which most starts have no use for.
+    devices: List,
     paths: Vec<Glob>,
     udev: Option<Rule>,
-    /// For each device of the inventory.
-    rules: Vec<Option<Rule>>,
-    switches: BTreeMap<DeviceId, PowerCycle>,
+    switches: OnceLock<Switches>,
     edits: Edits,
 }
 
-pub(super) fn build(settings: Settings<'_>) -> Result<Arc<dyn Vendor>> {
-    let root = settings.root.clone();
-    let Keys { mut devices, paths, udev, env, mounts, groups } = settings.parse()?;
+type Switches = BTreeMap<DeviceId, PowerCycle>;
+
+pub(super) fn build(mut settings: Settings<'_>) -> Result<Arc<dyn Vendor>> {
+    let (root, devices) = (settings.root.clone(), settings.set_aside("devices"));
+    let Keys { devices: unchecked, paths, udev, env, mounts, groups } = settings.parse()?;
     ensure!(
         !devices.is_empty() || !paths.is_empty() || udev.is_some(),
         "it has no devices. List them in devices, or match their nodes with paths or udev"
     );
-    let rules = devices.iter_mut().map(|it| Some(it.udev.take()?.within(udev.as_ref()))).collect();
-    let switch = |keys: &mut DeviceKeys| Some((keys.id.clone(), keys.power_cycle.take()?));
-    let switches = devices.iter_mut().filter_map(switch).collect();
-    let inventory = Inventory::new(devices.into_iter().map(|keys| keys.device(&root)).collect());
-    inventory.validate()?;
-    check_distinct(&inventory.devices, |node| Some(node.as_os_str()))?;
+    let unchecked = Inventory::new(unchecked.into_iter().map(|keys| keys.device(&root)).collect());
+    unchecked.validate()?;
+    check_distinct(&unchecked.devices, |node| Some(node.as_os_str()))?;
     let mut edits = Edits::default();
     edits.mounts = mounts.into_iter().map(|keys| keys.mount(&root)).collect();
     let number = |group| if let Group::Number(gid) = group { Some(gid) } else { None };
     (edits.env, edits.groups) = (env, groups.into_iter().filter_map(number).collect());
     edits.validate()?;
-    Ok(Arc::new(Listed { root, inventory, paths, udev, rules, switches, edits }))
+    Ok(Arc::new(Listed { root, devices, paths, udev, switches: OnceLock::new(), edits }))
 }
 
 /// Refuses a device that has no node of its own, which could give the hardware two holders.
@@ -152,6 +150,10 @@ fn check_distinct<'a, T: Ord>(
 }
 
 impl DeviceKeys {
+    fn take_switch(&mut self) -> Option<(DeviceId, PowerCycle)> {
+        self.power_cycle.take().map(|switch| (self.id.clone(), switch))
+    }
+
     fn device(self, root: &Sysroot) -> Device {
         let mut device = Device::new(self.id);
         device.nodes = self.nodes.iter().map(|node| root.path(&node.0)).collect();
@@ -187,20 +189,38 @@ impl Listed {
     }
 
     /// The listed devices, with the nodes that their properties lead to now.
-    fn listed(&self) -> Inventory {
-        let mut inventory = self.inventory.clone();
-        for (device, rule) in inventory.devices.iter_mut().zip(&self.rules) {
-            let Some(rule) = rule else { continue };
-            match &udev::find(&self.root, rule)[..] {
-                [hardware] => hardware.describe(device),
-                [] => device.set_unplugged(format!("nothing is plugged in that has {rule}")),
-                several => device.set_unhealthy(format!(
-                    "the devices at {} all have {rule}. Add ID_SERIAL_SHORT or ID_PATH",
-                    Vec::from_iter(several.iter().map(|it| it.place.as_str())).join(", ")
-                )),
+    fn listed(&self) -> Result<Inventory> {
+        let mut devices = Vec::with_capacity(self.devices.len());
+        let mut switches = Switches::new();
+        for keys in self.devices.read::<DeviceKeys>() {
+            let mut keys = keys?;
+            switches.extend(keys.take_switch());
+            let rule = keys.udev.take().map(|rule| rule.within(self.udev.as_ref()));
+            let mut device = keys.device(&self.root);
+            if let Some(rule) = rule {
+                self.find_by(&rule, &mut device);
             }
+            devices.push(device);
         }
-        inventory
+        // They are asked for next, and this spares a second pass over the list.
+        self.switches.get_or_init(|| switches);
+        Ok(Inventory::new(devices))
+    }
+
+    fn find_by(&self, rule: &Rule, device: &mut Device) {
+        match &udev::find(&self.root, rule)[..] {
+            [hardware] => hardware.describe(device),
+            [] => device.set_unplugged(format!("nothing is plugged in that has {rule}")),
+            several => device.set_unhealthy(format!(
+                "the devices at {} all have {rule}. Add ID_SERIAL_SHORT or ID_PATH",
+                Vec::from_iter(several.iter().map(|it| it.place.as_str())).join(", ")
+            )),
+        }
+    }
+
+    fn switches(&self) -> &Switches {
+        let keys = || self.devices.read::<DeviceKeys>().flatten();
+        self.switches.get_or_init(|| keys().filter_map(|mut it| it.take_switch()).collect())
     }
 }
 
@@ -222,9 +242,9 @@ impl Vendor for Listed {
         let omits_unplugged = !self.paths.is_empty() || self.udev.is_some();
         Capabilities {
             omits_unplugged,
-            resets: !self.switches.is_empty() && self.switches.len() == self.rules.len(),
+            resets: !self.switches().is_empty() && self.switches().len() == self.devices.len(),
             follows_links: true,
-            inspects: true,
+            inspects: crate::gpu::by_nodes::has_driver(&self.root),
             reports_usage: true,
             ..Capabilities::default()
         }
@@ -235,7 +255,9 @@ impl Vendor for Listed {
     }
 
     fn diagnose(&self, _call: &Call) -> Result<()> {
-        check_distinct(&self.inventory.devices, |node| NodeNumber::of(node).ok())?;
+        let device = |keys: DeviceKeys| keys.device(&self.root);
+        let listed = self.devices.read().map(|keys| keys.map(device));
+        check_distinct(&listed.collect::<Result<Vec<_>, _>>()?, |node| NodeNumber::of(node).ok())?;
         for glob in &self.paths {
             ensure!(
                 !self.matches(glob)?.is_empty(),
@@ -243,7 +265,7 @@ impl Vendor for Listed {
                 glob.0
             );
         }
-        if let Some(rule) = self.udev.as_ref().filter(|_| self.rules.is_empty()) {
+        if let Some(rule) = self.udev.as_ref().filter(|_| self.devices.is_empty()) {
             ensure!(
                 !udev::find(&self.root, rule).is_empty(),
                 "no device node has {rule}. Plug one in, and compare with `udevadm info NODE`"
@@ -256,7 +278,7 @@ impl Vendor for Listed {
     }
 
     fn discover(&self, _call: &Call) -> Result<Inventory> {
-        let mut inventory = self.listed();
+        let mut inventory = self.listed()?;
         if self.paths.is_empty() && self.udev.is_none() {
             return Ok(inventory);
         }
@@ -305,7 +327,7 @@ impl Vendor for Listed {
     }
 
     fn power_cycle(&self, device: &DeviceId) -> Option<&PowerCycle> {
-        self.switches.get(device)
+        self.switches().get(device)
     }
 
     fn reset(&self, call: &Call, device: &Device) -> Result<()> {

@@ -17,6 +17,11 @@ use super::nvidia;
 /// Lets a tool that has used all of its time be ended, and the other findings be told.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// Whether the host has a driver that [`inspect`] could ask.
+pub(crate) fn has_driver(root: &Sysroot) -> bool {
+    nvidia::present(root) || amd::present(root)
+}
+
 /// The condition of those `devices` that are GPUs of a make that we know.
 pub(crate) fn inspect(root: &Sysroot, call: &Call, devices: &[Device]) -> Result<Vec<Condition>> {
     let [nvidias, amds] = by_make(root, devices);
