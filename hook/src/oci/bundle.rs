@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use allocator_lib::files;
 use allocator_lib::host::is_host_root;
+use allocator_lib::json::TooManyValues;
 use anyhow::{Context, Result, ensure};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use serde_json::value::RawValue;
@@ -48,8 +49,16 @@ impl SpecFile {
     pub fn read_if_ours(path: &Path) -> Result<Option<Self>> {
         let (bytes, metadata) = read(path)?;
         Self::parse(path, bytes, metadata).map(Some).or_else(|error| {
+            // An image can fill a spec, and must not get past the guards by that.
+            if error.is::<TooManyValues>() {
+                return Err(error);
+            }
             let text = String::from_utf8_lossy(&read(path)?.0).to_ascii_lowercase();
-            if text.contains("devlease") { Err(error) } else { Ok(None) }
+            if text.contains("devlease") {
+                return Err(error);
+            }
+            log::warn!("a spec that asks for nothing is left to the runtime: {error:#}");
+            Ok(None)
         })
     }
 

@@ -20,6 +20,7 @@ impl Spec {
     }
 
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        allocator_lib::json::check_size(bytes)?;
         let json: Value = serde_json::from_slice(bytes).context("it is not valid JSON")?;
         ensure!(json.is_object(), "it is not a JSON object");
         Ok(Self(json))

@@ -140,6 +140,16 @@ fn oversized_spec_state_and_ip_are_refused_unread() {
     }
 }
 
+/// Left to the runtime, it would get any device that it names.
+#[test]
+fn spec_of_too_many_values_is_refused_though_it_asks_for_nothing() {
+    let host = Host::new();
+    let bundle = host.idle_bundle();
+    let spec = format!(r#"{{"linux":{{"seccomp":{{}}}},"more":[{}0]}}"#, "0,".repeat(250_000));
+    std::fs::write(bundle.config(), spec).unwrap();
+    assert_mentions(&host.wrapper().refusal(&bundle), &["config.json", "250,000"]);
+}
+
 #[test]
 fn bad_user_stops_only_a_container_that_asks() {
     for numa in ["off", "prefer"] {
