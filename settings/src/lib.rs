@@ -13,7 +13,7 @@ mod values;
 pub use document::{Document, Place};
 pub use entry::{Entry, Table, entries};
 pub use error::ConfigError;
-pub use list::List;
+pub use list::{Item, List};
 pub use settings::Settings;
 pub use tree::Tree;
 pub use values::{Absolute, Group, Limit, Program, Size, Time};

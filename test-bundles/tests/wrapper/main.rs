@@ -10,6 +10,7 @@ mod exec;
 mod forwarding;
 mod harness;
 mod leases;
+mod long_config;
 mod programming;
 mod spec;
 mod static_pools;

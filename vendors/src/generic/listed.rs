@@ -16,7 +16,7 @@ use crate::sysroot::sort_naturally;
 use crate::udev::{self, Rule};
 use allocator_lib::host::Sysroot;
 use devlease_settings::{Absolute, Size};
-use devlease_settings::{Group, List, Settings};
+use devlease_settings::{Group, Item, List, Settings};
 
 pub(super) const NAME: &str = "static";
 
@@ -150,10 +150,6 @@ fn check_distinct<'a, T: Ord>(
 }
 
 impl DeviceKeys {
-    fn take_switch(&mut self) -> Option<(DeviceId, PowerCycle)> {
-        self.power_cycle.take().map(|switch| (self.id.clone(), switch))
-    }
-
     fn device(self, root: &Sysroot) -> Device {
         let mut device = Device::new(self.id);
         device.nodes = self.nodes.iter().map(|node| root.path(&node.0)).collect();
@@ -189,12 +185,10 @@ impl Listed {
     }
 
     /// The listed devices, with the nodes that their properties lead to now.
-    fn listed(&self) -> Result<Inventory> {
-        let mut devices = Vec::with_capacity(self.devices.len());
-        let mut switches = Switches::new();
-        for keys in self.devices.read::<DeviceKeys>() {
-            let mut keys = keys?;
-            switches.extend(keys.take_switch());
+    fn listed(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Inventory> {
+        let mut devices = Vec::new();
+        for item in self.devices.items().filter(|item| item.text("id").is_none_or(&is_wanted)) {
+            let mut keys: DeviceKeys = item.read()?;
             let rule = keys.udev.take().map(|rule| rule.within(self.udev.as_ref()));
             let mut device = keys.device(&self.root);
             if let Some(rule) = rule {
@@ -202,8 +196,6 @@ impl Listed {
             }
             devices.push(device);
         }
-        // They are asked for next, and this spares a second pass over the list.
-        self.switches.get_or_init(|| switches);
         Ok(Inventory::new(devices))
     }
 
@@ -219,9 +211,17 @@ impl Listed {
     }
 
     fn switches(&self) -> &Switches {
-        let keys = || self.devices.read::<DeviceKeys>().flatten();
-        self.switches.get_or_init(|| keys().filter_map(|mut it| it.take_switch()).collect())
+        let switch = |item: Item<'_>| {
+            let keys: DeviceKeys = item.read().ok()?;
+            Some((keys.id, keys.power_cycle?))
+        };
+        self.switches
+            .get_or_init(|| self.devices.items().filter(has_switch).filter_map(switch).collect())
     }
+}
+
+fn has_switch(device: &Item<'_>) -> bool {
+    device.has("power_cycle")
 }
 
 fn matched_device(node: &Path) -> Result<Device> {
@@ -242,7 +242,7 @@ impl Vendor for Listed {
         let omits_unplugged = !self.paths.is_empty() || self.udev.is_some();
         Capabilities {
             omits_unplugged,
-            resets: !self.switches().is_empty() && self.switches().len() == self.devices.len(),
+            resets: !self.devices.is_empty() && self.devices.items().all(|it| has_switch(&it)),
             follows_links: true,
             inspects: crate::gpu::by_nodes::has_driver(&self.root),
             reports_usage: true,
@@ -256,7 +256,7 @@ impl Vendor for Listed {
 
     fn diagnose(&self, _call: &Call) -> Result<()> {
         let device = |keys: DeviceKeys| keys.device(&self.root);
-        let listed = self.devices.read().map(|keys| keys.map(device));
+        let listed = self.devices.items().map(|item| item.read().map(device));
         check_distinct(&listed.collect::<Result<Vec<_>, _>>()?, |node| NodeNumber::of(node).ok())?;
         for glob in &self.paths {
             ensure!(
@@ -278,10 +278,10 @@ impl Vendor for Listed {
     }
 
     fn discover(&self, _call: &Call) -> Result<Inventory> {
-        let mut inventory = self.listed()?;
         if self.paths.is_empty() && self.udev.is_none() {
-            return Ok(inventory);
+            return self.listed(|_| true);
         }
+        let mut inventory = self.listed(|_| true)?;
         // One node can have several names, and must not become a device under each.
         let listed = inventory.devices.iter().flat_map(|device| &device.nodes);
         let mut seen: BTreeSet<_> = listed.filter_map(|node| NodeNumber::of(node).ok()).collect();
