@@ -107,7 +107,8 @@ pub(crate) fn socket_in(documents: &[Document]) -> PathBuf {
 pub(crate) fn first<T: DeserializeOwned>(documents: &[Document], key: &str) -> Option<T> {
     documents.iter().find_map(|document| {
         let is_header = |line: &&str| line.trim_start().starts_with('[');
-        document.text.lines().take_while(|line| !is_header(line)).find_map(|line| {
+        let top = document.text.lines().take_while(|line| !is_header(line));
+        top.filter(|line| line.to_ascii_lowercase().contains(key)).find_map(|line| {
             let tree = Tree::parse(&Document::new(&document.path, line.into())).ok()?;
             entries(document, &tree).into_iter().find(|entry| entry.is(key))?.read().ok()
         })

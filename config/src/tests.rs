@@ -263,6 +263,8 @@ fn file_that_cannot_be_a_config_is_refused_with_the_cause() {
     refused("line 2");
     fs::File::create(&path).unwrap().set_len(1 << 40).unwrap();
     refused("4.0 MiB");
+    write(&path, format!("more = [{}]", "{},".repeat(140_000)));
+    refused("400,000");
     fs::remove_file(&path).unwrap();
     std::os::unix::fs::symlink("/dev/zero", &path).unwrap();
     refused("a device");

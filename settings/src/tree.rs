@@ -20,6 +20,9 @@ const TIME: u8 = b'd';
 const LIST: u8 = b'[';
 const TABLE: u8 = b'{';
 
+/// The most keys, values, marks and spaces in a file. Two can make a table, which takes the parser 600 bytes.
+const MAX_TOKENS: usize = 400_000;
+
 const HASH_BYTES: usize = size_of::<u64>();
 
 /// The top-level table of a file.
@@ -58,6 +61,12 @@ impl Tree {
 
     /// Parses a file.
     pub fn parse(document: &Document) -> Result<Self, ConfigError> {
+        let mut tokens = toml_parser::Source::new(&document.text).lex();
+        if document.text.len() > MAX_TOKENS && tokens.nth(MAX_TOKENS + 1).is_some() {
+            let problem = "it has more than the limit of 400,000 keys, values, marks and spaces. \
+                           Split it into several files in conf.d";
+            return Err(ConfigError::new(problem).at(document.path.display()));
+        }
         let breaks = document.text.match_indices('\n').map(|(at, _)| at).collect();
         let mut writer = Writer { bytes: Vec::new(), breaks };
         let table = DeTable::parse(&document.text).map_err(|error| {
