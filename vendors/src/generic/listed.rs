@@ -277,9 +277,9 @@ impl Vendor for Listed {
         Ok(())
     }
 
-    fn discover(&self, _call: &Call) -> Result<Inventory> {
+    fn discover(&self, call: &Call) -> Result<Inventory> {
         if self.paths.is_empty() && self.udev.is_none() {
-            return self.listed(|_| true);
+            return self.listed(|id| call.is_wanted(id));
         }
         let mut inventory = self.listed(|_| true)?;
         // One node can have several names, and must not become a device under each.
