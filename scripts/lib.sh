@@ -6,6 +6,9 @@ cache=${DEVLEASE_CACHE:-$HOME/.cache/devlease}
 
 project=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 
+# The programs of `cargo build`.
+built=${DEVLEASE_BIN_DIR:-${CARGO_TARGET_DIR:-$project/target}/debug}
+
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 
 die() {
@@ -147,6 +150,13 @@ install_commit() {
         --git "file://$project" --rev "$(git -C "$project" rev-parse "$1")" "${4:-devlease}" \
         --profile "$2" --target-dir "$3/target" --root "$3"
     rm -r "$3/target"
+}
+
+# pack_unoptimised OUT: packs the built programs as a .deb in OUT, as cheaply as can be.
+pack_unoptimised() {
+    install -D --strip -t "$1/bin" "$built"/devlease{,-hook,-nri,-runtime} &&
+        PACKAGE_GZIP_LEVEL=0 "$project/scripts/package" "$1/bin" "$1" deb >/dev/null &&
+        rm -r "${1:?}/bin"
 }
 
 # Prints the compiler for arm64: the usual one if it has that target, and else conda-forge's.

@@ -46,6 +46,7 @@ test_docker_before_power_cut() {
     prepare start_docker
     check a_docker_container_keeps_its_device_after_an_update_and_a_reload
     check a_privileged_container_of_another_runtime_does_not_pass
+    prepare ready_the_next_boot
     check hold_leases_and_cordon
 }
 
@@ -69,8 +70,8 @@ a_newcomer_does_not_get_the_device_of_a_container_that_will_come_back() {
 
 # The wrapper has looked for the card and found it without its driver.
 awaits_driver() {
-    local pid
-    grep -qs 'DEVLEASE_REQUEST=edu' /run/containerd/*/moby/*/config.json || return
+    local pid specs=(/run/containerd/*/moby/*/config.json)
+    [[ -e ${specs[0]} ]] && grep -qs 'DEVLEASE_REQUEST=edu' "${specs[@]}" || return
     for pid in $(busybox pidof devlease-runtime); do
         ! grep -qs nanosleep "/proc/$pid/wchan" || return 0
     done
@@ -78,7 +79,7 @@ awaits_driver() {
 }
 
 docker_finishes_starting_with_more_containers_than_devices() {
-    systemctl start --no-block docker
+    let_docker_start
     wait_until awaits_driver
     bind_cards
     timeout "$patience" systemctl start docker

@@ -58,7 +58,7 @@ wait_until() {
     local deadline=$((SECONDS + patience))
     until "$@"; do
         ((SECONDS < deadline)) || fail "gave up waiting for: $*"
-        sleep 1
+        read -rt 1 <>/run/silent || true
     done
 }
 
@@ -68,13 +68,13 @@ is_queued() { [[ $(devlease status) == *'Queue: 1 waiting'* ]]; }
 row_of() { devlease status --wide | grep "^$1 "; }
 
 set_up_host() {
-    local minor=0 name
-    for name in cam{0,1} dac{0..2}; do mknod -m 666 "/dev/$name" c 60 $((minor++)); done
-    install -D -m 644 config.toml /etc/devlease/config.toml
+    local name
+    mkfifo /run/silent
     for name in {runc,crun}-{old,new}; do
         echo "runtime = \"$name\""$'\n'"$(<config.toml)" >"/run/$name.toml"
     done
     [[ ! -d $work ]] || return 0
+    install -D -m 644 config.toml /etc/devlease/config.toml
     mkdir -p $work/root/{bin,dev,proc,talk}
     cp /bin/busybox /usr/local/bin/vfio-read $work/root/bin
     ln -s busybox $work/root/bin/sh

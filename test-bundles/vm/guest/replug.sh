@@ -16,7 +16,7 @@ tell_driver() {
 }
 
 disks_that_come_back_in_the_other_order_return_to_their_holders() {
-    local first=hooks.runc-old.systemd.first second=wrapper.crun-new.systemd.second rule
+    local first=hooks.runc-old.systemd.first second=wrapper.crun-new.systemd.second
     local may_make='{"allow": true, "type": "b", "access": "m"}'
     modprobe --all virtio_pci virtio_blk
     udevadm settle --timeout="$patience"
@@ -24,15 +24,9 @@ disks_that_come_back_in_the_other_order_return_to_their_holders() {
     start $second disk,id=right "$may_make"
     same "$(</sys/block/vda/serial) $(inside $first "probe $left")" 'left allowed '
 
-    mkdir -p /run/udev/rules.d
-    rule=$(</usr/local/udev/99-devlease.rules)
-    echo "${rule//\/usr\/bin/\/usr\/local\/bin}" >/run/udev/rules.d/99-devlease.rules
-    udevadm control --reload --timeout="$patience"
     tell_driver unbind virtio0 virtio1
     same "$(inside $first "probe $left")$(inside $second "probe $right")" 'missing missing '
     tell_driver bind virtio1 virtio0
-    rm /run/udev/rules.d/99-devlease.rules
-    udevadm control --reload --timeout="$patience"
 
     same "$(</sys/block/vda/serial)" right
     reload_systemd

@@ -13,19 +13,12 @@ opens() {
     esac
 }
 
-install_the_units() {
-    local unit text uid=2000 name
-    for unit in devlease.{socket,service}; do
-        text=$(<"/usr/local/systemd/$unit")
-        echo "${text//\/usr\/bin\/devlease//usr/local/bin/devlease}" >"/run/systemd/system/$unit"
-    done
+add_users() {
+    local uid=2000 name
     for name in ann bo cy; do
         echo "$name:x:$((++uid)):$uid::/:/bin/sh" >>/etc/passwd
         echo "$name:x:$uid:" >>/etc/group
     done
-    /usr/local/after-install
-    same "$(systemctl is-active devlease.socket)" active
-    same "$(systemctl is-active devlease.service)" inactive
 }
 
 three_users_share_a_card_through_the_sandboxed_broker_and_its_restart() {
@@ -39,7 +32,7 @@ three_users_share_a_card_through_the_sandboxed_broker_and_its_restart() {
     as bo devlease run --name next cam,id=cam0,wait=1h -- sh -c '(: </dev/cam0) 2>&1 || true' >/run/next &
     waiter=$!
     wait_until is_queued
-    /usr/local/after-install
+    /usr/libexec/devlease/after-install
     same "$(opens cy /dev/cam0)" denied
     as ann devlease release mine
     wait $waiter
@@ -51,7 +44,7 @@ three_users_share_a_card_through_the_sandboxed_broker_and_its_restart() {
 broker_has_gone() { [[ $(systemctl is-active devlease.service) == inactive ]]; }
 
 test_users() {
-    prepare install_the_units
+    prepare add_users
     check three_users_share_a_card_through_the_sandboxed_broker_and_its_restart
 }
 

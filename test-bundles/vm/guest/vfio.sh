@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # The vfio vendor on the kernel's own driver, and NUMA binding by what the kernel says of a card.
+# shellcheck disable=SC2154 # lib.sh sets variables.
 
 # The first function of the card on each NUMA node, and the card that is grouped with the disks.
 cards=(0000:41:00.0 0000:81:00.0)
@@ -10,6 +11,7 @@ identification=010000ed
 bind_cards() {
     modprobe --all vfio_iommu_type1 vfio-pci
     echo 1234 11e8 >/sys/bus/pci/drivers/vfio-pci/new_id
+    udevadm settle --timeout="$patience"
 }
 
 # group_node ADDRESS
