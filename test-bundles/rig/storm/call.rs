@@ -142,7 +142,9 @@ impl Call {
         log(format!("note {report}"));
         let was_killed = status.signal() == Some(Signal::KILL.as_raw());
         self.fatal_kill.iter().filter(|_| was_killed).for_each(log);
-        let has_crashed = status.signal().is_some() && !was_killed;
+        // crun 1.8 dies of writing to a hook that has been killed.
+        let has_lost_hook = was_hit && status.signal() == Some(Signal::PIPE.as_raw());
+        let has_crashed = status.signal().is_some() && !was_killed && !has_lost_hook;
         assert!(
             !said.contains("panicked at") && (!has_crashed || kind.ends_with("run")),
             "{report}"
