@@ -58,7 +58,7 @@ pub(super) fn add_claim(request: &mut Request, value: &str, pools: &[PoolName]) 
 }
 
 /// As in the toolkit, `all` makes no claim.
-fn claim(pool: PoolName, value: &str) -> Result<Option<Claim>> {
+pub(super) fn claim(pool: PoolName, value: &str) -> Result<Option<Claim>> {
     let mut numbers = Vec::new();
     for word in value.split(',').map(|word| word.trim().to_ascii_lowercase()) {
         ensure!(numbers.len() < MAX_CHANNELS, "it names more than {MAX_CHANNELS} channels");
