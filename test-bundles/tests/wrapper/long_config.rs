@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use test_bundles::{Host, Run, assert_mentions};
+use test_bundles::{Host, assert_mentions};
 
 /// A hundred devices, of which the last has this id.
 fn list(host: &Host, last: &str) {
