@@ -5,6 +5,8 @@
 mod capped;
 mod fence;
 mod large_inputs;
+mod least;
+mod nvidia;
 mod queue;
 mod real;
 mod rig;
@@ -14,6 +16,7 @@ use std::fs;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
+use least::Least;
 use rig::{NO_OP, Rig};
 use test_bundles::Run;
 use timing::{medians, report, timed};
@@ -30,12 +33,15 @@ fn main() {
         ("wrapper", wrapper),
         ("seccomp", seccomp),
         ("memory", memory),
+        ("nvidia", nvidia::grant),
+        ("toolkit", nvidia::toolkit),
         ("prestart", real::prestart),
         ("run", real::whole_run),
         ("outsiders", outsiders),
         ("fence", fence::opening),
         ("burst", burst),
         ("growth", growth),
+        ("long-config", long_config),
         ("programming", programming),
         ("hand-over", queue::hand_over),
         ("queue", queue::long_queue),
@@ -53,22 +59,27 @@ fn wrapper() {
     let rig = Rig::with_devices(NO_OP, 8);
     let (asking, plain) = (rig.bundle("asking", "cam"), rig.bundle("plain", ""));
     timed(&mut rig.create(&rig.bundle("held", "cam"), "held"));
-    let [floor, leasing, bound, asks_nothing, known, unknown] = medians(
+    let least = Least::install(&rig);
+    let [floor, leasing, bound, least_bound, asks_nothing, least_plain, known, unknown] = medians(
         ROUNDS,
         [
             &|| timed(&mut rig.floor()),
             &|| rig.time_create(&asking),
             &|| rig.time_create_with_process(&asking),
+            &|| least.time("lease", &asking),
             &|| rig.time_create(&plain),
+            &|| least.time("plain", &plain),
             &|| timed(&mut rig.wrapper(&["state", "held"])),
             &|| timed(&mut rig.wrapper(&["state", "unknown"])),
         ],
     );
     println!("the wrapper over a no-op runtime, with 8 devices, against the exec-only floor");
     report("the floor", floor, floor, None);
-    report("create that leases", leasing, floor, Some(2.2));
-    report("  and records a process from --pid-file", bound, floor, None);
-    report("create that asks for nothing", asks_nothing, floor, None);
+    report("create that leases", leasing, floor, None);
+    report("  and records a process from --pid-file", bound, floor, Some(1.8));
+    report("  its files, spawn and wait alone", least_bound, floor, None);
+    report("create that asks for nothing", asks_nothing, floor, Some(1.15));
+    report("  its files and exec alone", least_plain, floor, None);
     report("pass-through (state)", known, floor, Some(1.3));
     report("  of an unknown container, by the config", unknown, floor, Some(1.3));
 }
@@ -97,7 +108,7 @@ fn memory() {
         let peak = rig.create(&rig.bundle("asking", "cam"), id).ok();
         peak.parse::<f64>().expect("a size") * 1024.0 / 1e6
     });
-    println!("peak resident memory of a create that leases: {later:.1} MB (goal: under 5)");
+    println!("peak resident memory of a create that leases: {later:.1} MB (goal: 4)");
     println!("  of the first, which raises the fence: {first:.1} MB");
 }
 
@@ -139,9 +150,16 @@ fn burst() {
         time
     };
     let floors = || all_at_once(ids.iter().map(|_| rig.floor()).collect());
-    let [floor, creates] = medians(9, [&floors, &creates]);
+    let least = Least::install(&rig);
+    let leasts = || {
+        let (commands, _folders): (_, Vec<_>) =
+            ids.iter().map(|id| least.command("lease", &rig.bundle(id, "cam"))).unzip();
+        all_at_once(commands)
+    };
+    let [floor, creates, leasts] = medians(9, [&floors, &creates, &leasts]);
     println!("a burst of 64, against 64 floors");
-    report("64 creates for 64 devices", creates, floor, None);
+    report("64 creates for 64 devices", creates, floor, Some(1.8));
+    report("  their files, spawns and waits alone", leasts, floor, None);
 }
 
 /// Each rig has all its devices leased but one, which the timed create takes.
@@ -162,7 +180,25 @@ fn growth() {
     println!("a create that takes the last free device, against one of 8");
     for ((count, ..), time) in rigs.iter().zip(times) {
         let label = format!("{count} devices and leases");
-        report(&label, time, times[0], (*count == 80).then_some(1.5));
+        report(&label, time, times[0], (*count == 1000).then_some(1.5));
+    }
+}
+
+/// What a long list of devices costs the starts that have no use for it.
+fn long_config() {
+    let rigs = [8, 1000].map(|count| {
+        let rig = Rig::with_devices(NO_OP, count);
+        rig.write("conf.d/seats.toml", "[pools.seat]\nvendor = 'static'\ndevices = [{ id = 'a' }]");
+        rig
+    });
+    println!("a start beside a pool that lists 1,000 devices, against one that lists 8");
+    for (label, request) in [("create that asks for nothing", ""), ("in another pool", "seat")] {
+        let [short, long] = rigs.each_ref().map(|rig| {
+            let bundle = rig.bundle("timed", request);
+            move || rig.time_create(&bundle)
+        });
+        let [short, long] = medians(ROUNDS, [&short, &long]);
+        report(label, long, short, None);
     }
 }
 

@@ -2,6 +2,7 @@
 //! entering them would cost more than what is measured.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -59,8 +60,7 @@ impl Rig {
     /// Adds a static pool, whose nodes have a `major` number that no driver has.
     pub(crate) fn with_pool(self, name: &str, major: u32, count: usize) -> Self {
         let device = |index: u32| {
-            let (node, number) = (self.path(&format!("{name}{index}")), makedev(major, index));
-            mknodat(CWD, &node, FileType::CharacterDevice, Mode::RUSR, number).expect("mknod");
+            let node = self.make_node(&format!("{name}{index}"), major, index);
             format!("{{ id = '{name}{index}', nodes = [{node:?}] }}")
         };
         let devices = Vec::from_iter((0..).take(count).map(device)).join(",\n");
@@ -70,7 +70,7 @@ impl Rig {
         self
     }
 
-    fn configure(&self, runtime: &str, pools: &str) {
+    pub(crate) fn configure(&self, runtime: &str, pools: &str) {
         let [state, ip, syslog] = ["state", "ip", "syslog"].map(|name| self.path(name));
         let config = format!(
             "runtime = {runtime:?}\nstate_dir = {state:?}\nip_dirs = [{ip:?}]\n\
@@ -82,6 +82,29 @@ impl Rig {
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// The path of a file, once its folder exists.
+    fn place(&self, name: &str) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().expect("a folder")).expect("make a folder");
+        path
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.place(name), contents).expect("write a file");
+    }
+
+    pub(crate) fn install(&self, name: &str, program: impl AsRef<[u8]>) {
+        self.write(name, program);
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).expect("chmod");
+    }
+
+    /// Makes a character device.
+    pub(crate) fn make_node(&self, name: &str, major: u32, minor: u32) -> PathBuf {
+        let (node, number) = (self.place(name), makedev(major, minor));
+        mknodat(CWD, &node, FileType::CharacterDevice, Mode::RUSR, number).expect("mknod");
+        node
     }
 
     /// Writes a bundle afresh, as an engine does for each start.
@@ -205,7 +228,7 @@ pub(crate) fn small_spec(request: &str) -> Value {
 }
 
 /// Docker's spec has 9 kB, most of it in a list of system calls.
-fn docker_sized_spec(request: &str) -> Value {
+pub(crate) fn docker_sized_spec(request: &str) -> Value {
     let mut spec = small_spec(request);
     let names: Vec<String> = (0..400).map(|index| format!("syscall_{index:03}")).collect();
     let syscalls = [json!({ "names": names, "action": "SCMP_ACT_ALLOW" })];
