@@ -1,22 +1,55 @@
 //! Reads from a ResourceClaim what the scheduler chose, and what each device must hold.
 
+use std::collections::BTreeMap;
+
 use allocator_lib::IpId;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::resource::v1::{
-    DeviceAllocationResult, DeviceRequestAllocationResult, ResourceClaim,
+    CapacityRequirements, DeviceAllocationResult, DeviceRequestAllocationResult, ResourceClaim,
 };
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use crate::capacity::{MEMORY, SLOTS};
 use crate::parameters::Parameters;
-use crate::{DRIVER, names};
+use crate::{DRIVER, names, quantity};
 
 /// One device of a claim, named as in the slices.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Choice {
-    /// The request that it serves, as a container refers to it.
-    pub(crate) request: String,
+    /// The requests that it serves, as a container refers to them. Only sharers are more than one.
+    pub(crate) requests: Vec<String>,
     pub(crate) pool: String,
     pub(crate) device: String,
     pub(crate) ip: Option<IpId>,
+    pub(crate) share: Option<Share>,
+}
+
+/// What the scheduler has counted for a sharer.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Share {
+    pub(crate) memory: u64,
+    /// Whether the claim has asked for that memory, and so is held to it.
+    pub(crate) is_named: bool,
+}
+
+impl Choice {
+    /// A lease has a device only once, so requests that share the same one add up.
+    fn absorb(&mut self, other: Self) -> Result<()> {
+        let Self { requests, device, .. } = &other;
+        let advice = format!("Add the constraint distinctAttribute: {DRIVER}/id to the claim");
+        ensure!(
+            !self.requests.contains(&requests[0]),
+            "the scheduler has given request {:?} the device {device} twice. {advice}",
+            requests[0]
+        );
+        ensure!(self.ip == other.ip, "its requests want different IP on {device}. {advice}");
+        self.share = self.share.zip(other.share).map(|(ours, theirs)| Share {
+            memory: ours.memory.saturating_add(theirs.memory),
+            is_named: ours.is_named || theirs.is_named,
+        });
+        self.requests.extend(other.requests);
+        Ok(())
+    }
 }
 
 /// Whether the claim has any of this node's devices.
@@ -32,17 +65,61 @@ pub(crate) fn choices(claim: &ResourceClaim) -> Result<Vec<Choice>> {
         let request = result.request.split('/').next().unwrap_or_default();
         ensure!(
             result.admin_access != Some(true),
-            "request {request:?} asks for adminAccess, but devlease gives a device to one holder \
-             at a time. Take adminAccess out of the claim"
+            "request {request:?} asks for adminAccess, but devlease gives a device only to \
+             its holders. Take adminAccess out of the claim"
         );
         Ok(Choice {
-            request: request.to_owned(),
+            requests: vec![request.to_owned()],
             pool: result.pool.clone(),
             device: result.device.clone(),
             ip: ip_for(allocation, [request, &result.request])?,
+            share: share_for(claim, result)?,
         })
     };
-    ours(allocation).map(choice).collect()
+    let mut choices = Vec::<Choice>::new();
+    for next in ours(allocation).map(choice) {
+        let next = next?;
+        match choices.iter_mut().find(|it| it.pool == next.pool && it.device == next.device) {
+            Some(earlier) => earlier.absorb(next)?,
+            None => choices.push(next),
+        }
+    }
+    Ok(choices)
+}
+
+/// A request shares if it names `slots`, and the scheduler has counted them.
+fn share_for(
+    claim: &ResourceClaim,
+    result: &DeviceRequestAllocationResult,
+) -> Result<Option<Share>> {
+    let asked = asked(claim, &result.request).and_then(|it| it.requests.as_ref());
+    let (Some(_), Some(_)) = (amount(asked, SLOTS), &result.share_id) else { return Ok(None) };
+    let consumed = |name| amount(result.consumed_capacity.as_ref(), name);
+    ensure!(
+        consumed(SLOTS).and_then(quantity::read) == Some(1),
+        "request {:?} can have only one of a device's slots. Ask for {SLOTS}: 1 and its {MEMORY}, \
+         or leave {SLOTS} out for the whole device",
+        result.request
+    );
+    let memory = consumed(MEMORY).map_or(Some(0), quantity::read);
+    let memory = memory.context("its memory is not a whole number of bytes")?;
+    Ok(Some(Share { memory, is_named: amount(asked, MEMORY).is_some() }))
+}
+
+/// The capacity that `request` or `request/alternative` asks for.
+fn asked<'c>(claim: &'c ResourceClaim, name: &str) -> Option<&'c CapacityRequirements> {
+    let (name, alternative) = name.split_once('/').unwrap_or((name, ""));
+    let mut requests = claim.spec.devices.as_ref()?.requests.iter().flatten();
+    let request = requests.find(|request| request.name == name)?;
+    match request.first_available.iter().flatten().find(|it| it.name == alternative) {
+        Some(alternative) => alternative.capacity.as_ref(),
+        None => request.exactly.as_ref()?.capacity.as_ref(),
+    }
+}
+
+/// A name with no domain is in the driver's.
+fn amount<'c>(all: Option<&'c BTreeMap<String, Quantity>>, name: &str) -> Option<&'c Quantity> {
+    all?.get(name).or_else(|| all?.get(&format!("{DRIVER}/{name}")))
 }
 
 fn allocation(claim: &ResourceClaim) -> Option<&DeviceAllocationResult> {
@@ -84,8 +161,7 @@ mod tests {
     use super::*;
 
     fn claim(requests: &[&str], config: Value) -> ResourceClaim {
-        let result =
-            |request| json!({"request": request, "driver": DRIVER, "pool": "n/p", "device": "d"});
+        let result = |it| json!({"request": it, "driver": DRIVER, "pool": "n/p", "device": it});
         let mut results: Vec<_> = requests.iter().map(result).collect();
         results.push(json!({"request": "nic", "driver": "other", "pool": "m/p", "device": "d"}));
         let devices = json!({"results": results, "config": config});
@@ -100,7 +176,7 @@ mod tests {
 
     fn summary(claim: &ResourceClaim) -> Vec<String> {
         let line =
-            |it: Choice| format!("{}={}", it.request, it.ip.as_ref().map_or("", IpId::as_str));
+            |it: Choice| format!("{}={}", it.requests[0], it.ip.as_ref().map_or("", IpId::as_str));
         choices(claim).unwrap().into_iter().map(line).collect()
     }
 
@@ -135,6 +211,52 @@ mod tests {
         let config = json!([ip("FromClass", &[], "vadd"), ip("FromClass", &[], "gzip")]);
         let error = choices(&claim(&["a", "b"], config)).unwrap_err();
         assert!(error.to_string().contains("both vadd and gzip"));
+    }
+
+    /// A claim whose requests, each with what it asks for and consumes, have all got one device.
+    fn sharing(requests: &[(&str, Value, [&str; 2])]) -> Result<Vec<Choice>> {
+        let (mut specs, mut results) = (Vec::new(), Vec::new());
+        for (name, asked, [slots, memory]) in requests {
+            let spec =
+                json!({"name": "x", "deviceClassName": "c", "capacity": {"requests": asked}});
+            specs.push(match name.split_once('/') {
+                Some((name, _)) => json!({"name": name, "firstAvailable": [spec]}),
+                None => json!({"name": name, "exactly": spec}),
+            });
+            results.push(json!({
+                "request": name, "driver": DRIVER, "pool": "n/p", "device": "d", "shareID": "s",
+                "consumedCapacity": {"slots": slots, "memory": memory},
+            }));
+        }
+        let status = json!({"allocation": {"devices": {"results": results}}});
+        let claim = json!({"spec": {"devices": {"requests": specs}}, "status": status});
+        choices(&serde_json::from_value(claim).unwrap())
+    }
+
+    #[test]
+    fn only_a_request_that_names_slots_shares() {
+        let share = |asked, consumed| sharing(&[("a/x", asked, consumed)]).unwrap()[0].share;
+        let of = |memory, is_named| Some(Share { memory, is_named });
+        assert_eq!(share(json!({"memory": "1Ki"}), ["4", "1Ki"]), None);
+        assert_eq!(share(json!({"slots": "1"}), ["1", "2Ki"]), of(2048, false));
+        assert_eq!(share(json!({"slots": "1", "memory": "1k"}), ["1", "1k"]), of(1000, true));
+    }
+
+    #[test]
+    fn two_requests_on_one_device_add_up() {
+        let named = ("a", json!({"slots": "1", "memory": "5"}), ["1", "5"]);
+        let choices = sharing(&[named, ("b", json!({"slots": "1"}), ["1", "20"])]).unwrap();
+        let [Choice { requests, share, .. }] = &choices[..] else { panic!("{choices:?}") };
+        assert_eq!(requests, &["a", "b"]);
+        assert_eq!(*share, Some(Share { memory: 25, is_named: true }));
+    }
+
+    #[test]
+    fn several_slots_of_one_device_for_one_request_are_refused() {
+        let request = |slots| ("a", json!({"slots": slots}), [slots, "20"]);
+        let refusal = |requests: &[_]| sharing(requests).unwrap_err().to_string();
+        assert!(refusal(&[request("2")]).contains("only one of a device's slots"));
+        assert!(refusal(&[request("1"), request("1")]).contains("distinctAttribute"));
     }
 
     #[test]

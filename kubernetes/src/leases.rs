@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
 
+use allocator_lib::host::limiter::Shm;
 use allocator_lib::{
-    AcquireError, Allocator, Claim, Count, DeviceId, Grant, Lease, LifeSigns, Liveness, Owner,
-    OwnerKind, PoolName, Process, Request,
+    AcquireError, Allocator, Asking, Claim, Count, DeviceId, Grant, Lease, LifeSigns, Liveness,
+    Owner, OwnerKind, PoolName, Process, Request,
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use devlease_config::Config;
@@ -50,7 +51,10 @@ pub(crate) fn prepare(
     owner.scope = DRIVER.to_owned();
     owner.name = Some(format!("{}/{}", claim.namespace, claim.name));
     let config = Config::load_undetected(host.config.as_deref())?.path;
-    let mut grant = allocator.acquire(&owner, &request).map_err(reword)?;
+    // No pod exists yet whose /dev/shm a limiter could have, so the claim brings its own.
+    let shm = host.shares_mounts.then_some(Shm::New { size: None, noexec: false });
+    let asking = Asking { shm, ..Asking::default() };
+    let mut grant = allocator.acquire_with(&owner, &request, &asking).map_err(reword)?;
     grant.hooks.extend(grant.supply_file.iter().map(|file| admit::supply_hook(&host.hook, file)));
     if allocator_lib::host::cgroup::v2_root().is_some() {
         // Before the vendors' own, which may open the devices.
@@ -110,7 +114,8 @@ fn unmounted(mut leases: Vec<Lease>) -> Vec<Lease> {
             && let Ok(mounts) = fs::read(process.path().join("mountinfo"))
         {
             let mounts = String::from_utf8_lossy(&mounts);
-            leases.retain(|lease| !mounts.contains(lease.id.as_str()));
+            // A limiter's folder has the id too, at the end of a longer name.
+            leases.retain(|lease| !mounts.contains(&format!("/{}", lease.id)));
             namespaces.insert(namespace);
         }
     }
@@ -151,6 +156,8 @@ fn locate(host: &Host, allocator: &Allocator, choice: &Choice) -> Result<Claim> 
     let id = ids.find(|id| names::label(id.as_str()) == choice.device).with_context(missing)?;
     let mut claim = exactly(&pool.name, id);
     claim.ip.clone_from(&choice.ip);
+    claim.shared = choice.share.is_some();
+    claim.memory = choice.share.filter(|share| share.is_named).map(|share| share.memory);
     Ok(claim)
 }
 

@@ -1,6 +1,7 @@
 //! `devlease-dra`: offers a node's pools to Kubernetes, and leases what the scheduler picks.
 
 mod admit;
+mod capacity;
 mod cdi;
 mod claim;
 mod driver;
@@ -12,7 +13,9 @@ mod messages;
 mod names;
 mod parameters;
 mod publish;
+mod quantity;
 mod slices;
+mod survey;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -90,13 +93,15 @@ async fn run(args: Args) -> Result<()> {
     let mut api = kube::Config::infer().await.context("cannot find the API server")?;
     // Longer than a watch lasts, so that only a dead connection reaches it.
     api.read_timeout = Some(Duration::from_secs(300));
-    if let Some(root) = &args.host_root {
-        host::enter(root, &mut api)?;
-    }
+    let shares_mounts = match &args.host_root {
+        Some(root) => host::enter(root, &mut api)?,
+        None => true,
+    };
     let client = kube::Client::try_from(api).context("cannot use the API credentials")?;
     let socket = grpc::Socket::reserve(&args.kubelet_dir)?;
     let hook = admit::install(&args.kubelet_dir)?;
-    let host = Arc::new(Host { node, config: args.config, cdi_dir: args.cdi_dir, hook });
+    let Args { config, cdi_dir, .. } = args;
+    let host = Arc::new(Host { node, config, cdi_dir, hook, shares_mounts });
     let driver = Arc::new(Driver::new(host.clone(), client.clone()));
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {

@@ -1,11 +1,8 @@
 //! Keeps the node's ResourceSlices in step with its devices and its store.
 
-use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use allocator_lib::{Allocator, DeviceState, OwnerKind};
 use anyhow::{Result, bail};
 use futures_util::TryStreamExt;
 use k8s_openapi::api::core::v1::Node;
@@ -15,13 +12,13 @@ use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use crate::capacity::{self, Room, Stock, Support, Survey};
 use crate::host::Host;
 use crate::slices::{self, Offer};
+use crate::survey::{MAX_PAUSE, MIN_PAUSE, keep_surveying};
 use crate::{DRIVER, ask_api};
 
-/// The least and the most time between two looks at the node, or two rounds of API calls.
-const MIN_PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSE: Duration = Duration::from_secs(10);
+type Surveys = watch::Receiver<Option<Arc<Survey>>>;
 
 /// Runs for ever.
 pub(crate) async fn keep_current(host: Arc<Host>, client: Client) {
@@ -30,53 +27,10 @@ pub(crate) async fn keep_current(host: Arc<Host>, client: Client) {
         node: host.node.clone(),
         selector: format!("spec.nodeName={},spec.driver={DRIVER}", host.node),
         slices: Api::all(client.clone()),
-        nodes: Api::all(client),
+        nodes: Api::all(client.clone()),
+        client,
     };
     tokio::join!(keep_surveying(host, sender), publisher.keep_publishing(receiver));
-}
-
-/// It polls, as neither a holder's death nor a card's ill health changes any file.
-async fn keep_surveying(host: Arc<Host>, sender: watch::Sender<Option<Arc<Offer>>>) {
-    let mut known = Vec::new();
-    loop {
-        let began = Instant::now();
-        // What can't be surveyed can't be prepared either.
-        let (offer, problems) = (host.with_allocator(|_, allocator| offer(allocator)).await)
-            .unwrap_or_else(|error| (Offer::new(), vec![format!("{error:#}")]));
-        for problem in problems.iter().filter(|problem| !known.contains(*problem)) {
-            log::warn!("devices are withheld: {problem}");
-        }
-        known = problems;
-        if sender.borrow().as_deref() != Some(&offer) {
-            sender.send_replace(Some(Arc::new(offer)));
-        }
-        // A vendor's tool that is slow, or fails slowly, must not run all the time.
-        sleep((began.elapsed() * 20).clamp(MIN_PAUSE, MAX_PAUSE)).await;
-    }
-}
-
-/// What pods may have, and why any pool is left out.
-fn offer(allocator: &Allocator) -> Result<(Offer, Vec<String>)> {
-    let status = allocator.status()?;
-    // The scheduler keeps its own count of what it has allocated, so that stays in the slices.
-    let ours: BTreeSet<_> = (status.leases.iter())
-        .filter(|lease| lease.kind == OwnerKind::Kubernetes)
-        .map(|lease| &lease.owner)
-        .collect();
-    let sound = status.pools.iter().filter(|pool| pool.error.is_none());
-    let mut offer: Offer = sound.map(|pool| (pool.name.clone(), Vec::new())).collect();
-    for device in &status.devices {
-        if let Some(devices) = offer.get_mut(&device.pool)
-            && device.healthy
-            && !device.on_demand
-            && device.mark.is_none()
-            && device.holders.iter().all(|holder| ours.contains(holder))
-            && !matches!(device.state, DeviceState::Kept | DeviceState::Occupied)
-        {
-            devices.push(slices::describe(device));
-        }
-    }
-    Ok((offer, status.pools.iter().filter_map(|pool| pool.error.clone()).collect()))
 }
 
 struct Publisher {
@@ -84,13 +38,14 @@ struct Publisher {
     selector: String,
     slices: Api<ResourceSlice>,
     nodes: Api<Node>,
+    client: Client,
 }
 
 impl Publisher {
-    async fn keep_publishing(&self, mut offers: watch::Receiver<Option<Arc<Offer>>>) {
+    async fn keep_publishing(&self, mut surveys: Surveys) {
         let mut pause = MIN_PAUSE;
         loop {
-            match self.round(&mut offers).await {
+            match self.round(&mut surveys).await {
                 Ok(()) => pause = MIN_PAUSE,
                 Err(error) => {
                     log::warn!("cannot publish the devices, and will try again: {error:#}");
@@ -103,14 +58,35 @@ impl Publisher {
 
     /// Publishes the offer, and returns when it or the slices may have changed. A kubelet deletes
     /// the slices whenever it starts.
-    async fn round(&self, offers: &mut watch::Receiver<Option<Arc<Offer>>>) -> Result<()> {
-        let offer = offers.wait_for(Option::is_some).await?.clone().unwrap_or_default();
+    async fn round(&self, surveys: &mut Surveys) -> Result<()> {
+        let survey = surveys.wait_for(Option::is_some).await?.clone().unwrap_or_default();
+        let offer = capacity::offer(&survey, ask_api(self.support(&survey)).await?);
         let version = ask_api(self.publish(&offer)).await?;
         sleep(MIN_PAUSE).await;
         tokio::select! {
-            changed = offers.changed() => Ok(changed?),
+            changed = surveys.changed() => Ok(changed?),
             changed = self.change_after(&version) => changed,
         }
+    }
+
+    /// Finds out by a dry run, where it matters. It does so each time, since clusters are upgraded.
+    async fn support(&self, survey: &Survey) -> kube::Result<Support> {
+        let mut stocks = survey.iter().flat_map(|(pool, all)| all.iter().map(move |it| (pool, it)));
+        let Some((pool, stock)) = stocks.find(|(_, stock)| stock.can_be_shared()) else {
+            return Ok(Support::Off);
+        };
+        let room = Room { slots: 2, memory: 0 };
+        let sample = Stock { whole: room, for_pods: room, ..stock.clone() }.offered(Support::Full);
+        let offer = Offer::from([(pool.clone(), Vec::from_iter(sample))]);
+        let mut trial = slices::writes(&self.node, &offer, Vec::new()).put.remove(0);
+        trial.metadata.name = Some(format!("trial.{DRIVER}"));
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let kept = self.slices.create(&dry_run, &trial).await?.spec.devices.unwrap_or_default();
+        if kept.iter().all(|device| device.allow_multiple_allocations.is_none()) {
+            return Ok(Support::Off);
+        }
+        let version = self.client.apiserver_version().await?.git_version;
+        Ok(if version.starts_with("v1.34.") { Support::ByPosition } else { Support::Full })
     }
 
     /// Returns the version at which the slices were read.

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use allocator_lib::{DeviceStatus, PoolName};
 use k8s_openapi::api::resource::v1::{
-    Device, DeviceAttribute, DeviceCapacity, ResourcePool, ResourceSlice, ResourceSliceSpec,
+    Device, DeviceAttribute, ResourcePool, ResourceSlice, ResourceSliceSpec,
 };
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
 use crate::{DRIVER, names};
@@ -25,6 +24,7 @@ pub(crate) struct Writes {
     pub(crate) delete: Vec<String>,
 }
 
+/// Its name and attributes.
 pub(crate) fn describe(device: &DeviceStatus) -> Device {
     // A selector that names a missing attribute is an error, which stops the pod from being
     // scheduled anywhere. So unknown texts are empty.
@@ -47,11 +47,9 @@ pub(crate) fn describe(device: &DeviceStatus) -> Device {
         .map(|(name, value)| (name, Some(text(value.unwrap_or_default()))))
         .chain(places)
         .filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    let capacity = |bytes| DeviceCapacity { value: quantity(bytes), ..Default::default() };
     Device {
         name: names::label(device.id.as_str()),
         attributes: Some(attributes.collect()),
-        capacity: device.memory.map(|bytes| [("memory".to_owned(), capacity(bytes))].into()),
         ..Default::default()
     }
 }
@@ -64,19 +62,6 @@ fn text(value: &str) -> DeviceAttribute {
         value.replace_range(end.., "...");
     }
     DeviceAttribute { string: Some(value), ..Default::default() }
-}
-
-/// The API server's own spelling, so that what is read back equals what was written.
-fn quantity(bytes: u64) -> Quantity {
-    let bytes = bytes.min(i64::MAX.unsigned_abs());
-    let (step, units) = match bytes % 1024 {
-        0 => (1024_u64, ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]),
-        _ => (1000, ["", "k", "M", "G", "T", "P", "E"]),
-    };
-    let sizes = (0..).zip(units).map(|(power, unit)| (step.pow(power), unit));
-    let whole = sizes.filter(|(size, _)| *size <= bytes && bytes.is_multiple_of(*size));
-    let (size, unit) = whole.last().unwrap_or((1, ""));
-    Quantity(format!("{}{unit}", bytes / size))
 }
 
 /// The scheduler uses a pool only when all its slices are there, with the newest generation. So
@@ -172,12 +157,5 @@ mod tests {
     fn a_long_text_is_cut_between_characters() {
         assert_eq!(text(&"x".repeat(64)).string.unwrap(), "x".repeat(64));
         assert_eq!(text(&"é".repeat(40)).string.unwrap(), "é".repeat(30) + "...");
-    }
-
-    #[test]
-    fn memory_is_spelt_with_the_largest_whole_unit() {
-        let sizes = [0, 999, 16_000, 81_559 << 20, 1 << 34, 40_000_000_000, u64::MAX];
-        let spelt = ["0", "999", "16k", "81559Mi", "16Gi", "39062500Ki", "9223372036854775807"];
-        assert_eq!(sizes.map(|bytes| quantity(bytes).0), spelt);
     }
 }
