@@ -17,7 +17,7 @@ const IDLE: Duration = Duration::from_secs(330);
 fn main() {
     let host = Host::new();
     host.configure(&host.simulated_pool("fpga", 8));
-    let cluster = Cluster::start(&host);
+    let cluster = Cluster::start(std::slice::from_ref(&host));
     let slices = format!("{RESOURCES}/resourceslices");
     cluster.until("the pool is published", || cluster.fetch(&slices).contains("sim7"));
     std::thread::sleep(Duration::from_secs(5));

@@ -1,5 +1,6 @@
 //! What a pod gets for its claims, and what it is told when it can't.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 
@@ -16,7 +17,7 @@ fn run_example(cluster: &Cluster, name: &str) -> String {
     let yaml = yaml.replace("image: busybox", &format!("image: {IMAGE}")) + "  hostNetwork: true\n";
     cluster.kubectl(&["apply", "--filename=-"]).input(yaml).ok();
     let output = cluster.output(name);
-    cluster.delete(name);
+    cluster.delete(&[name]);
     output
 }
 
@@ -43,11 +44,11 @@ fn a_pod_reads_back_its_ip_and_the_next_is_pending_until_it_ends() {
     cluster.await_event("second", "cannot allocate all claims");
     assert_eq!(cluster.pod("second")["status"]["phase"], "Pending");
 
-    cluster.delete("first");
+    cluster.delete(&["first"]);
     assert_eq!(cluster.output("second"), "gzip-bits");
     assert!(cluster.host.held_by(&uid).is_empty());
     assert!(!cluster.host.shell("ls /run/cdi").ok().contains(&uid));
-    cluster.delete("second");
+    cluster.delete(&["second"]);
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn a_container_gets_only_the_card_of_its_own_request() {
     cluster.apply(&objects);
     assert_eq!(cluster.output_of("split", "a"), "gzip-bits");
     assert_eq!(cluster.output_of("split", "b"), "vadd-bits");
-    cluster.delete("split");
+    cluster.delete(&["split"]);
 }
 
 #[test]
@@ -87,7 +88,7 @@ fn a_class_s_ip_goes_to_its_own_requests_unless_the_claim_names_another() {
         READ_BACK,
     ));
     assert_eq!(cluster.output("classy"), "vadd-bitsgzip-bitsvadd-bits");
-    cluster.delete("classy");
+    cluster.delete(&["classy"]);
 }
 
 #[test]
@@ -97,6 +98,7 @@ fn bad_parameters_show_in_describe_and_spare_the_pod_s_other_claim() {
     let parameters = [config(json!({"bitstream": "vadd"}))];
     let bad = json!({"requests": [request("card", "typos")], "config": parameters});
     cluster.apply(&pod_with("bad-key", &[bad, card("typos", "gzip")], ""));
+    cluster.await_node("bad-key");
     cluster.launch("bad-ip", "typos", "vad");
 
     cluster.await_event("bad-key", "bad parameters in the claim");
@@ -107,8 +109,7 @@ fn bad_parameters_show_in_describe_and_spare_the_pod_s_other_claim() {
     assert_eq!(leases.len(), 1);
     assert_mentions(leases[0]["request"].as_str().unwrap(), &["ip=gzip"]);
 
-    cluster.delete("bad-key");
-    cluster.delete("bad-ip");
+    cluster.delete(&["bad-key", "bad-ip"]);
     cluster.until("the good claim is released", || cluster.leases("typos").is_empty());
 }
 
@@ -120,7 +121,7 @@ fn a_load_that_outlasts_the_kubelet_s_limit_is_done_once_and_the_pod_starts() {
     assert_eq!(cluster.output("slow"), "vadd-bits");
     cluster.await_event("slow", "still being programmed");
     assert_eq!(cluster.loads("slow"), 1);
-    cluster.delete("slow");
+    cluster.delete(&["slow"]);
 }
 
 #[test]
@@ -158,8 +159,12 @@ fn the_gpu_examples_choose_by_memory_and_pcie_root() {
             .push(format!("{{ id = 'GPU-{index}', bus_id = '{bus_id}', memory = '{memory}G' }}"));
     }
     let (root, devices) = (cluster.host.path("gpus"), devices.join(", "));
-    let pool = format!("[pools.gpu]\nvendor = 'static'\nsysroot = {root:?}\ndevices = [{devices}]");
+    let pool = format!(
+        "[pools.gpu]\nvendor = 'static'\nmax_shared = 2\nsysroot = {root:?}\ndevices = [{devices}]"
+    );
     cluster.configure("gpu", &pool);
-    assert_eq!(run_example(&cluster, "two-gpus"), "gpu:GPU-2,gpu:GPU-3");
+    let pair = run_example(&cluster, "two-gpus");
+    assert_eq!(BTreeSet::from_iter(pair.split(',')), ["gpu:GPU-2", "gpu:GPU-3"].into());
     assert!(run_example(&cluster, "any-gpu").starts_with("gpu:GPU-"));
+    assert!(run_example(&cluster, "shared-gpu").ends_with(" 10000000000"));
 }

@@ -24,7 +24,7 @@ fn a_plain_container_and_a_pod_never_share_a_card() {
     let bundle = cluster.host.bundle("true").request("both");
     assert_mentions(&cluster.host.wrapper().refusal(&bundle), &["held by default/after-c0-"]);
 
-    cluster.delete("after");
+    cluster.delete(&["after"]);
     cluster.until("the card is released", || cluster.leases("both").is_empty());
     cluster.host.wrapper().run(&bundle).ok();
 }
@@ -49,7 +49,7 @@ fn a_pod_that_loses_the_race_is_told_to_whom_and_starts_later() {
     assert_eq!(winner.exec(READ_BACK).ok(), "gzip-bits");
     winner.delete();
     assert_eq!(cluster.output("loser"), "vadd-bits");
-    cluster.delete("loser");
+    cluster.delete(&["loser"]);
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn the_wrapper_lets_a_pod_have_its_claims_cards_without_a_second_lease() {
     assert_eq!(cluster.output("wrapped"), "gzip-bits vadd-bits");
     let kinds: Vec<_> = cluster.leases("wrapped").iter().map(|it| it["kind"].clone()).collect();
     assert_eq!(kinds, ["claim", "claim"]);
-    cluster.delete("wrapped");
+    cluster.delete(&["wrapped"]);
 }
 
 #[test]

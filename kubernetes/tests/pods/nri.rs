@@ -17,6 +17,7 @@ fn the_kubelet_s_next_try_gets_a_load_that_has_outlasted_the_engine_s_limit() {
 
     let mut pod = pod_with("annotated", &[], READ_BACK);
     pod[0]["metadata"]["annotations"] = json!({"devlease.io/request": "annotated,ip=gzip"});
+    pod[0]["spec"]["nodeName"] = json!(cluster.name);
     cluster.apply(&pod);
     cluster.launch("claimed", "claimed", "vadd");
     cluster.await_event("annotated", "not ready yet");
@@ -30,6 +31,6 @@ fn the_kubelet_s_next_try_gets_a_load_that_has_outlasted_the_engine_s_limit() {
     let holders: Vec<_> = leases.iter().map(|it| json!([it["kind"], it["user"]])).collect();
     assert_eq!(holders, [json!(["container", "default"]), json!(["claim", "default"])]);
 
-    cluster.kubectl(&["delete", "pod", "annotated", "claimed"]).ok();
+    cluster.delete(&["annotated", "claimed"]);
     assert!(cluster.host.syslog("released").iter().any(|line| line.contains("annotated:sim0")));
 }

@@ -1,12 +1,13 @@
-//! What NVIDIA's driver becomes in the containers of one claim, which share a CDI spec.
+//! What a claim's containers get of NVIDIA's driver, and of its daemon that limits a sharer.
 
 use std::fs;
 
 use serde_json::{Value, json};
-use test_bundles::{Host, Run, assert_mentions};
+use test_bundles::{Host, PROBE, Run, assert_mentions};
 
-use crate::alone;
+use crate::sharing::taking;
 use crate::workload::{class, container, pod_with, request};
+use crate::{alone, shared};
 
 const LOOK: &str = "echo $(ls /usr/local/nvidia/lib64) $(strings /etc/ld.so.cache | grep -c ^libcuda.so.1) \
     $(find /usr/lib /usr/lib64 -name 'libcuda*' -type f)";
@@ -73,7 +74,68 @@ fn each_container_gets_the_driver_by_its_own_variables() {
     assert_eq!(cluster.output_of("cuda", "monitor"), "libnvidia-ml.so.1 0");
     assert_mentions(&cluster.await_event("cuda", "needs driver"), &["driver=580.95.05"]);
     assert_eq!(in_a_sandbox(host), "/usr/lib/libcuda.so.1 /usr/local/nvidia/lib64/libcuda.so.1");
-    cluster.delete("cuda");
+    cluster.delete(&["cuda"]);
     fs::remove_file(host.path("etc/conf.d/cuda.toml")).unwrap();
     cluster.await_offer("cuda", &[]);
+}
+
+/// Makes a machine with one card of 40 GiB in the folder `mps`. In the place of its socket, its daemon
+/// notes its limit and whether it can open the card.
+fn add_machine_with_mps(host: &Host) {
+    let uuid = "GPU-00000007-1111-2222-3333-444444444444";
+    let card = format!("GPU UUID: {uuid}\nDevice Minor: 0\n");
+    host.write("mps/proc/driver/nvidia/gpus/0000:17:00.0/information", card);
+    host.write("mps/proc/driver/nvidia/version", "NVRM version: 580.95.05\n");
+    let query = format!(
+        "index, pci.bus_id, uuid, name, memory.total [MiB], compute_mode, retired_pages.pending, \
+         mig.mode.current, remapped_rows.pending, remapped_rows.failure, gpu_recovery_action\n\
+         0, 00000000:17:00.0, {uuid}, A100, 40960 MiB, Default, [N/A], Disabled, No, No, None\n"
+    );
+    host.write("mps/smi/query", query);
+    host.write("mps/smi/list", format!("GPU 0: A100 (UUID: {uuid})\n"));
+    host.write("mps/smi/apps", "gpu_bus_id, pid, process_name\n");
+    let [card, control] = ["mps/nvidia0", "mps/nvidiactl"].map(|name| host.node(name));
+    let daemon = format!(
+        "{PROBE}cd \"$CUDA_MPS_PIPE_DIRECTORY\" && touch /dev/shm/cuda.shm || exit
+        echo \"${{CUDA_MPS_PINNED_DEVICE_MEM_LIMIT#*=}} $(probe {card})\" >new
+        mv new control; exec sleep 600"
+    );
+    let daemon = host.script("mps-daemon", &daemon);
+    let smi = concat!(env!("CARGO_MANIFEST_DIR"), "/../test-bundles/tests/gpu/nvidia-smi.sh");
+    host.shell(&format!(
+        "set -e; cd mps; mkdir -p dev usr/lib64; cp -a {card} {control} dev
+        install -D {smi:?} usr/bin/nvidia-smi; mv {daemon:?} usr/bin/nvidia-cuda-mps-control
+        for name in libcuda libnvidia-ml; do
+            cc -shared -xc /dev/null -Wl,-soname,$name.so.1 -o usr/lib64/$name.so.580.95.05
+        done"
+    ))
+    .ok();
+}
+
+#[test]
+fn a_sharer_is_held_to_its_memory_by_a_daemon_that_goes_with_its_claim() {
+    let cluster = shared();
+    let host = cluster.host;
+    add_machine_with_mps(host);
+    let keys = format!("vendor = 'nvidia'\nmax_shared = 4\nsysroot = {:?}", host.path("mps"));
+    cluster.configure("mps", &format!("[pools.mps]\n{keys}"));
+    cluster.apply(&[class("mps", "mps")]);
+    let script = "echo $(cat $CUDA_MPS_PIPE_DIRECTORY/control; ls /dev/shm)";
+    for (pod, memory) in [("mps-10", "10Gi"), ("mps-20", "20Gi")] {
+        let request = taking("card", "mps", json!({"slots": 1, "memory": memory}));
+        cluster.apply(&pod_with(pod, &[json!({"requests": [request]})], script));
+    }
+    assert_eq!(cluster.output("mps-10"), "10240M allowed cuda.shm");
+    assert_eq!(cluster.output("mps-20"), "20480M allowed cuda.shm");
+    let enforced =
+        Vec::from_iter(cluster.leases("mps").iter().map(|it| it["memory_enforced"].clone()));
+    assert_eq!(enforced, [true; 2]);
+
+    cluster.delete(&["mps-10", "mps-20"]);
+    cluster.until("the daemons' cgroups and folders have gone", || {
+        let folders = [host.cgroup_root().into(), host.inside("/run")];
+        let mut all = folders.into_iter().flat_map(|it| fs::read_dir(it).unwrap().flatten());
+        !all.any(|it| it.file_name().to_string_lossy().starts_with("devlease-limiter-"))
+    });
+    cluster.configure("mps", "");
 }

@@ -24,7 +24,7 @@ fn a_device_comes_back_to_a_running_pod_and_to_its_next_container() {
     host.unplug("uart0");
     host.plug("uart0", 200, "666");
     cluster.until("the next container has it", || cluster.output("bench") == "c8 allowed");
-    cluster.delete("bench");
+    cluster.delete(&["bench"]);
 }
 
 #[test]
@@ -54,5 +54,5 @@ fn a_device_comes_back_only_to_the_container_that_has_asked_for_its_part_of_a_cl
     let mut seen = outputs();
     seen.sort();
     assert_eq!(seen, ["ready\nsaw d0 in all", "ready\nsaw d1 in all"]);
-    cluster.delete("halves");
+    cluster.delete(&["halves"]);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::json;
 use test_bundles::{Run, assert_mentions};
 
-use crate::cluster::{ACCOUNT, NODE, RESOURCES};
+use crate::cluster::{ACCOUNT, RESOURCES};
 use crate::{alone, shared};
 
 #[test]
@@ -15,7 +15,8 @@ fn slices_follow_health_cordons_and_the_configuration() {
     let cluster = shared();
     cluster.configure("cam", &cluster.host.static_pool("cam", 2));
     cluster.await_offer("cam", &["cam0", "cam1"]);
-    assert_eq!(cluster.slices("cam")[0]["metadata"]["ownerReferences"][0]["name"], NODE);
+    let slice = || cluster.slice(&cluster, "cam");
+    assert_eq!(slice()["metadata"]["ownerReferences"][0]["name"], cluster.name);
 
     cluster.host.devlease(&["cordon", "cam:cam0"]).ok();
     cluster.await_offer("cam", &["cam1"]);
@@ -24,7 +25,7 @@ fn slices_follow_health_cordons_and_the_configuration() {
     cluster.await_offer("cam", &["cam0"]);
 
     cluster.configure("cam", "");
-    cluster.until("the pool's slice is deleted", || cluster.slices("cam").is_empty());
+    cluster.until("the pool's slice is deleted", || slice()["code"] == 404);
 }
 
 #[test]
@@ -61,7 +62,7 @@ fn awkward_pools_fit_the_api_and_are_not_written_again_while_nothing_changes() {
     };
     cluster.until("both slices are there", || published().len() == 2);
     let first = &published()[0]["spec"]["devices"][0];
-    assert_eq!(first["capacity"], json!({"memory": {"value": "81559Mi"}}));
+    assert_eq!(first["capacity"], json!({"memory": {"value": "81559Mi"}, "slots": {"value": "1"}}));
     let attributes = json!({
         "pool": {"string": "acme.com/n_pu"},
         "id": {"string": "0000:3B:00.0/a"},
@@ -94,13 +95,18 @@ fn the_driver_s_account_can_change_only_its_own_node_s_slices() {
             "metadata": {"name": "trial"},
             "spec": {"driver": driver, "nodeName": node, "pool": pool},
         });
-        let mut curl = cluster.host.command("curl");
-        curl.args(["--silent", "--noproxy", "*", "--json", &slice.to_string()]);
-        curl.args(["--header", &format!("Impersonate-User: {ACCOUNT}"), "--header"]);
-        curl.arg(format!("Impersonate-Extra-authentication.kubernetes.io%2Fnode-name: {NODE}"));
-        curl.arg(format!("http://127.0.0.1:8001{RESOURCES}/resourceslices?dryRun=All")).ok()
+        let headers = format!(
+            "Impersonate-User: {ACCOUNT}\r\n\
+             Impersonate-Extra-authentication.kubernetes.io%2Fnode-name: {}\r\n",
+            cluster.name
+        );
+        let path = format!("{RESOURCES}/resourceslices?dryRun=All");
+        cluster.call("POST", &path, &headers, &slice.to_string())
     };
-    assert_mentions(&create("devlease.io", NODE), &["creationTimestamp"]);
-    assert_mentions(&create("devlease.io", "other"), &["only its own node's slices"]);
-    assert_mentions(&create("other.example", NODE), &["only its own node's slices"]);
+    assert_mentions(&create("devlease.io", &cluster.name), &["creationTimestamp"]);
+    assert_mentions(
+        &create("devlease.io", &cluster.nodes[1].name),
+        &["only its own node's slices"],
+    );
+    assert_mentions(&create("other.example", &cluster.name), &["only its own node's slices"]);
 }

@@ -3,10 +3,12 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use test_bundles::{IDLE, IMAGE, PROBE, Run};
+use test_bundles::{IDLE, IMAGE, PROBE};
 
-use crate::Cluster;
-use crate::cluster::{NODE, RESOURCES};
+use crate::cluster::RESOURCES;
+use crate::{Cluster, Node};
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
 
 /// Prints what each of the container's simulated cards holds.
 pub(crate) const READ_BACK: &str =
@@ -69,18 +71,11 @@ pub(crate) fn pod_with(name: &str, claims: &[Value], script: &str) -> Vec<Value>
     objects
 }
 
-impl Cluster {
+impl Node {
     /// Defines or changes pools, as an operator would while the driver runs.
     pub(crate) fn configure(&self, name: &str, toml: &str) {
         let draft = self.host.write(format!("etc/conf.d/{name}.draft"), toml);
         fs::rename(&draft, draft.with_extension("toml")).unwrap();
-    }
-
-    /// Adds a pool of simulated FPGAs and a class of the same name, and waits for its slice.
-    pub(crate) fn add_cards(&self, pool: &str, count: usize, program_time: &str) {
-        self.configure_cards(pool, count, program_time);
-        self.apply(&[class(pool, pool)]);
-        self.until("the pool is published", || self.devices(pool).len() == count);
     }
 
     pub(crate) fn configure_cards(&self, pool: &str, count: usize, program_time: &str) {
@@ -89,23 +84,51 @@ impl Cluster {
         self.configure(pool, &format!("[pools.{pool}]\n{keys}\n"));
     }
 
-    pub(crate) fn slices(&self, pool: &str) -> Vec<Value> {
-        let mut slices = self.list(&format!("{RESOURCES}/resourceslices"));
-        slices.retain(|slice| slice["spec"]["pool"]["name"] == format!("{NODE}/{pool}"));
-        slices
+    /// The live leases on the pool, as `devlease status` shows them.
+    pub(crate) fn leases(&self, pool: &str) -> Vec<Value> {
+        let mut leases = self.host.status()["leases"].as_array().unwrap().clone();
+        leases.retain(|lease| lease["devices"][0]["pool"] == pool);
+        leases
+    }
+
+    /// How many loads have ended on the pool's cards.
+    pub(crate) fn loads(&self, pool: &str) -> usize {
+        let (log, cards) = (self.driver_log(), format!("{pool}:sim"));
+        log.lines().filter(|line| line.contains(" programmed ") && line.contains(&cards)).count()
+    }
+}
+
+impl Cluster {
+    /// Adds a pool of simulated FPGAs and a class of the same name, and waits for its slice.
+    pub(crate) fn add_cards(&self, pool: &str, count: usize, program_time: &str) {
+        self.configure_cards(pool, count, program_time);
+        self.apply(&[class(pool, pool)]);
+        self.until("the pool is published", || self.devices(pool).len() == count);
+    }
+
+    /// The pool's first slice on `node`. Reading it by name costs less than listing all.
+    pub(crate) fn slice(&self, node: &Node, pool: &str) -> Value {
+        self.get(&format!("{RESOURCES}/resourceslices/{}.{pool}.0.devlease.io", node.name))
     }
 
     pub(crate) fn devices(&self, pool: &str) -> Vec<Value> {
-        let slices = self.slices(pool);
-        let devices = slices.iter().filter_map(|slice| slice["spec"]["devices"].as_array());
-        devices.flatten().cloned().collect()
+        self.devices_on(self, pool)
     }
 
-    /// Waits until the pool's slices have exactly the devices with these ids.
+    fn devices_on(&self, node: &Node, pool: &str) -> Vec<Value> {
+        self.slice(node, pool)["spec"]["devices"].as_array().cloned().unwrap_or_default()
+    }
+
+    /// Waits until the pool's slice has exactly the devices with these ids.
     #[track_caller]
     pub(crate) fn await_offer(&self, pool: &str, ids: &[&str]) {
+        self.await_offer_on(self, pool, ids);
+    }
+
+    #[track_caller]
+    pub(crate) fn await_offer_on(&self, node: &Node, pool: &str, ids: &[&str]) {
         self.until(&format!("{pool} offers {ids:?}"), || {
-            let devices = self.devices(pool);
+            let devices = self.devices_on(node, pool);
             devices.iter().map(|device| &device["attributes"]["id"]["string"]).eq(ids)
         });
     }
@@ -115,19 +138,30 @@ impl Cluster {
         self.apply(&pod_with(pod, &[card(class, ip)], READ_BACK));
     }
 
-    /// Returns when the pod has gone, and so has been unprepared.
-    pub(crate) fn delete(&self, pod: &str) {
-        self.kubectl(&["delete", "pod", pod]).ok();
+    /// Waits until the pod has a node. Pods that are to get different devices of a pool go one by one,
+    /// or the scheduler may give two the same: github.com/kubernetes/kubernetes/pull/136269.
+    #[track_caller]
+    pub(crate) fn await_node(&self, pod: &str) {
+        self.until(&format!("{pod} has a node"), || self.pod(pod)["spec"]["nodeName"].is_string());
+    }
+
+    /// Returns when the pods have gone, and so have been unprepared.
+    #[track_caller]
+    pub(crate) fn delete(&self, pods: &[&str]) {
+        for pod in pods {
+            self.call("DELETE", &format!("{PODS}/{pod}"), "", "");
+        }
+        self.until(&format!("{pods:?} go"), || pods.iter().all(|pod| self.pod(pod)["code"] == 404));
     }
 
     pub(crate) fn pod(&self, name: &str) -> Value {
-        self.get(&format!("/api/v1/namespaces/default/pods/{name}"))
+        self.get(&format!("{PODS}/{name}"))
     }
 
     /// Waits for the first line that a container prints.
     #[track_caller]
     pub(crate) fn output_of(&self, pod: &str, container: &str) -> String {
-        let path = format!("/api/v1/namespaces/default/pods/{pod}/log?container={container}");
+        let path = format!("{PODS}/{pod}/log?container={container}");
         let mut log = String::new();
         self.until(&format!("{pod} prints"), || {
             log = self.fetch(&path);
@@ -153,18 +187,5 @@ impl Cluster {
             found.is_some()
         });
         found.unwrap()
-    }
-
-    /// The live leases on the pool, as `devlease status` shows them.
-    pub(crate) fn leases(&self, pool: &str) -> Vec<Value> {
-        let mut leases = self.host.status()["leases"].as_array().unwrap().clone();
-        leases.retain(|lease| lease["devices"][0]["pool"] == pool);
-        leases
-    }
-
-    /// How many loads have ended on the pool's cards.
-    pub(crate) fn loads(&self, pool: &str) -> usize {
-        let (log, cards) = (self.driver_log(), format!("{pool}:sim"));
-        log.lines().filter(|line| line.contains(" programmed ") && line.contains(&cards)).count()
     }
 }

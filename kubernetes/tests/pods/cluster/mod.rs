@@ -1,66 +1,100 @@
-//! A real cluster of one node on a private host, with the driver installed as it is shipped.
+//! A real cluster on private hosts, with the driver installed by its chart.
 
+mod api;
 mod components;
+mod node;
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::process::Command;
-use std::sync::Mutex;
+use std::ops::Deref;
 
-use serde_json::{Value, json};
-use test_bundles::{Containerd, Generation, Host, Job, Podman, Run, program, wait_until};
+use serde_json::Value;
+use test_bundles::{Generation, Host, Podman, Run, program, wait_until};
 
-pub(crate) use components::{ACCOUNT, Component, NODE};
+pub(crate) use components::{ACCOUNT, ADMIN, Component, tool};
+pub(crate) use node::Node;
 
 pub(crate) const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/kubernetes");
 pub(crate) const RESOURCES: &str = "/apis/resource.k8s.io/v1";
 
+const DRIVER_IMAGE: &str = "localhost/devlease-dra:test";
+
 pub(crate) struct Cluster<'h> {
-    pub(crate) host: &'h Host,
-    pub(crate) containerd: Containerd<'h>,
-    running: Mutex<BTreeMap<Component, Job>>,
+    /// The first has the control plane too.
+    pub(crate) nodes: Vec<Node<'h>>,
+}
+
+/// Most tests have their pools, and so their pods, on the first node.
+impl<'h> Deref for Cluster<'h> {
+    type Target = Node<'h>;
+
+    fn deref(&self) -> &Node<'h> {
+        &self.nodes[0]
+    }
 }
 
 impl<'h> Cluster<'h> {
-    /// Returns once the driver has registered with the kubelet.
-    pub(crate) fn start(host: &'h Host) -> Self {
-        let containerd = Containerd::new(host, Generation::New);
-        components::prepare(host, containerd.socket());
-        add_wrapper(&containerd);
-        let mut cluster = Self { host, containerd, running: Mutex::default() };
+    /// Makes a node of each host, and returns once each driver has registered with its kubelet.
+    pub(crate) fn start(hosts: &'h [Host]) -> Self {
+        let pki = hosts[0].path(components::PKI);
+        let nodes = hosts.iter().zip(1..).map(|(host, number)| Node::new(host, number, &pki));
+        let cluster = Self { nodes: nodes.collect() };
         for component in [Component::Etcd, Component::ApiServer, Component::Proxy] {
             cluster.run(component);
         }
-        cluster.containerd.start();
-        cluster.build_image();
-        cluster.await_api();
-        for component in [Component::Kubelet, Component::Controllers, Component::Scheduler] {
-            cluster.run(component);
+        let image = cluster.build_image();
+        for node in &cluster.nodes {
+            node.start_containerd();
+            node.ctr(&["images", "import", &image]).ok();
         }
+        fs::remove_file(image).expect("remove the image's archive");
+        cluster.await_api();
+        cluster.nodes[1..].iter().for_each(|node| cluster.connect(node));
+        cluster.nodes.iter().for_each(|node| node.run(Component::Kubelet));
+        cluster.run(Component::Controllers);
+        cluster.run(Component::Scheduler);
         let grant =
             ["--clusterrole=system:kubelet-api-admin", "--user=kube-apiserver-kubelet-client"];
         cluster.kubectl(&["create", "clusterrolebinding", "logs-and-exec"]).args(grant).ok();
-        cluster.kubectl(&["apply", "--kustomize", SHIPPED]).ok();
-        cluster.until("the driver registers", || cluster.driver_log().contains("registered"));
+        cluster.install();
+        cluster.until("the drivers register", || {
+            cluster.nodes.iter().all(|node| node.driver_log().contains("registered"))
+        });
         cluster
     }
 
-    fn build_image(&self) {
-        let image = concat!("localhost/devlease-dra:", env!("CARGO_PKG_VERSION"));
+    /// Returns the path of its archive.
+    fn build_image(&self) -> String {
         let context = program("devlease-dra").with_file_name("");
         let podman = Podman::new(self.host, Generation::New);
         let file = format!("--file={SHIPPED}/Containerfile");
-        podman.command(&["build", &file, "--tag", image]).arg(context).ok();
-        podman.command(&["save", "--output=/run/driver.tar", image]).ok();
-        self.containerd.ctr(&["images", "import", "/run/driver.tar"]).ok();
+        podman.command(&["build", &file, "--tag", DRIVER_IMAGE]).arg(context).ok();
+        let archive = self.host.path("driver.tar").display().to_string();
+        podman.command(&["save", "--output", &archive, DRIVER_IMAGE]).ok();
+        archive
     }
 
-    pub(crate) fn run(&self, component: Component) {
-        self.running.lock().unwrap().insert(component, component.command(self.host).job());
+    /// Lays a cable from the first node's network namespace to this one's.
+    fn connect(&self, node: &Node<'_>) {
+        let first = self.running.lock().unwrap()[&Component::Etcd].pid();
+        let (near, far) = (&self.address, &node.address);
+        let port = format!("to-{far}");
+        let script = format!(
+            "set -e; busybox ip link add type veth; busybox ip link set veth1 name {port}
+            busybox ip link set {port} netns {first}; busybox ip link set veth0 up
+            busybox ip route add {near} dev veth0 src {far}"
+        );
+        node.host.shell(&script).ok();
+        let script = format!(
+            "busybox ip link set {port} up && busybox ip route add {far} dev {port} src {near}"
+        );
+        self.host.shell(&script).ok();
     }
 
-    pub(crate) fn kill(&self, component: Component) {
-        self.running.lock().unwrap().remove(&component);
+    fn install(&self) {
+        let mut helm = self.host.command(tool("helm"));
+        helm.args(["install", "devlease", SHIPPED, "--namespace=devlease", "--create-namespace"]);
+        helm.args(["--set", &format!("image={DRIVER_IMAGE},classes.spread=spread")]);
+        helm.env("KUBECONFIG", ADMIN).env("HOME", "/run/helm").ok();
     }
 
     pub(crate) fn await_api(&self) {
@@ -72,57 +106,18 @@ impl<'h> Cluster<'h> {
     pub(crate) fn until(&self, what: &str, mut condition: impl FnMut() -> bool) {
         let _report = Report(self);
         wait_until(what, || {
-            let mut running = self.running.lock().unwrap();
-            let ended =
-                running.iter_mut().find_map(|(name, job)| (!job.is_running()).then_some(*name));
-            drop(running);
-            assert_eq!(ended, None, "a component has ended");
+            for node in &self.nodes {
+                let mut running = node.running.lock().unwrap();
+                let ended =
+                    running.iter_mut().find_map(|(name, job)| (!job.is_running()).then_some(*name));
+                drop(running);
+                assert_eq!(ended, None, "a component has ended on {}", node.name);
+            }
             condition()
         });
     }
 
-    pub(crate) fn kubectl(&self, args: &[&str]) -> Command {
-        let mut command = self.host.command(components::tool("kubectl"));
-        command.args(["--kubeconfig=/etc/kubernetes/super-admin.conf", "--cache-dir=/run/kubectl"]);
-        command.args(args);
-        command
-    }
-
-    pub(crate) fn apply(&self, objects: &[Value]) {
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-        self.kubectl(&["apply", "--validate=false", "--filename=-"]).input(list.to_string()).ok();
-    }
-
-    /// The body at a path of the API, whatever its status.
-    pub(crate) fn fetch(&self, path: &str) -> String {
-        let url = format!("http://127.0.0.1:8001{path}");
-        self.host.command("curl").args(["--silent", "--noproxy", "*", &url]).outcome().stdout
-    }
-
-    pub(crate) fn get(&self, path: &str) -> Value {
-        serde_json::from_str(&self.fetch(path)).unwrap_or_default()
-    }
-
-    pub(crate) fn list(&self, path: &str) -> Vec<Value> {
-        self.get(path)["items"].as_array().cloned().unwrap_or_default()
-    }
-
-    /// What the driver has written in those of its lives that the kubelet remembers.
-    pub(crate) fn driver_log(&self) -> String {
-        self.host.shell("cat /var/log/pods/devlease_*/driver/*.log").outcome().stdout
-    }
-
-    /// The driver's process, if it runs.
-    pub(crate) fn driver_pid(&self) -> Option<u32> {
-        let tasks = self.containerd.ctr(&["tasks", "list"]).ok();
-        let mut pids =
-            tasks.lines().filter_map(|line| line.split_whitespace().nth(1)?.parse().ok());
-        pids.find(|pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "devlease-dra\n")
-        })
-    }
-
-    /// The verb of each API call that the driver has made.
+    /// The verb of each API call that the drivers have made.
     pub(crate) fn driver_calls(&self) -> Vec<String> {
         let log = fs::read_to_string(self.host.path("audit.log")).unwrap_or_default();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -133,14 +128,6 @@ impl<'h> Cluster<'h> {
         let calls = self.driver_calls();
         calls.iter().filter(|verb| !["get", "list", "watch"].contains(&verb.as_str())).count()
     }
-}
-
-/// Adds the runtime handler `devlease` beside the default one.
-fn add_wrapper(containerd: &Containerd<'_>) {
-    let table = r#"plugins."io.containerd.cri.v1.runtime".containerd.runtimes.devlease"#;
-    let keys = "runtime_type = 'io.containerd.runc.v2'\noptions.BinaryName = 'devlease-runtime'";
-    let config = fs::read_to_string(containerd.config()).expect("containerd's config");
-    fs::write(containerd.config(), format!("{config}\n[{table}]\n{keys}\n")).expect("write it");
 }
 
 struct Report<'c, 'h>(&'c Cluster<'h>);
@@ -154,12 +141,14 @@ impl Drop for Report<'_, '_> {
             let lines: Vec<_> = log.lines().collect();
             println!("-- {name}\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
         };
-        for (component, job) in self.0.running.lock().unwrap().iter() {
-            show(&format!("{component:?}"), job.stderr());
+        for node in &self.0.nodes {
+            for (component, job) in node.running.lock().unwrap().iter() {
+                show(&format!("{component:?} on {}", node.name), job.stderr());
+            }
+            show(&format!("the driver on {}", node.name), node.driver_log());
         }
         show("events", self.0.kubectl(&["events", "--all-namespaces"]).outcome().stdout);
         let offers = "jsonpath={range .items[*]}{.spec.pool} {.spec.devices[*].name}{'\\n'}{end}";
         show("offers", self.0.kubectl(&["get", "resourceslices", "-o", offers]).outcome().stdout);
-        show("the driver", self.0.driver_log());
     }
 }

@@ -1,9 +1,9 @@
 #!/bin/bash
-# prepare.sh ADDRESS NODE CGROUP: readies a test host's namespaces to be a cluster of one node.
+# prepare.sh API ADDRESS NODE CGROUP PKI: readies a test host's namespaces to be a node. The one that has
+# the API server's address makes the keys in the folder PKI.
 set -euo pipefail
-address=$1 node=$2 cgroup=$3
+api=$1 address=$2 node=$3 cgroup=$4 pki=$5
 
-# The API server listens on its service's own address, so pods reach it without kube-proxy.
 busybox ip address add "$address/32" dev lo
 
 for folder in /etc/cni /etc/kubernetes /var/lib/kubelet /var/log; do
@@ -34,13 +34,18 @@ echo '{"cniVersion": "1.0.0", "name": "none", "plugins": [{"type": "loopback"}]}
 cat >kubeadm.yaml <<END
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-localAPIEndpoint: {advertiseAddress: $address, bindPort: 443}
+localAPIEndpoint: {advertiseAddress: $api, bindPort: 443}
 nodeRegistration: {name: $node, criSocket: "unix:///unused"}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: $(kubeadm version -o short)
 encryptionAlgorithm: ECDSA-P256
+certificatesDir: $pki
 END
-kubeadm init phase certs all --config kubeadm.yaml
-kubeadm init phase kubeconfig all --config kubeadm.yaml
+if [[ $address == "$api" ]]; then
+    kubeadm init phase certs all --config kubeadm.yaml
+    kubeadm init phase kubeconfig all --config kubeadm.yaml
+else
+    kubeadm init phase kubeconfig kubelet --config kubeadm.yaml
+fi
