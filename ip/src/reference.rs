@@ -72,6 +72,11 @@ fn is_host(text: &str) -> bool {
     is_name && port.is_none_or(|port| is_word(port, "") && port.parse::<u16>().is_ok())
 }
 
+/// Any other needs a scheme before it: for the engines, `fpga/vadd` is on Docker Hub.
+fn is_plainly_host(host: &str) -> bool {
+    host.contains(['.', ':']) || host == "localhost"
+}
+
 impl FromStr for Reference {
     type Err = anyhow::Error;
 
@@ -86,10 +91,8 @@ impl FromStr for Reference {
         let (host, path) = rest.split_once('/').unwrap_or_default();
         let host = host.to_lowercase();
         ensure!(!host.contains('@'), "an artifact has no password in it: use `docker login`");
-        // For the engines, `fpga/vadd` is on Docker Hub.
         ensure!(
-            is_host(&host)
-                && (host.contains(['.', ':']) || host == "localhost" || is_https.is_some()),
+            is_host(&host) && (is_plainly_host(&host) || is_https.is_some()),
             "an artifact starts with its registry, as in registry.example/fpga/vadd:1.4"
         );
 
@@ -114,7 +117,11 @@ impl FromStr for Reference {
 
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.is_https == Some(false) { "http://" } else { "" };
+        let scheme = match self.is_https {
+            Some(false) => "http://",
+            _ if is_plainly_host(&self.host) => "",
+            _ => "https://",
+        };
         let separator = if self.digest.is_some() { '@' } else { ':' };
         write!(f, "{scheme}{}/{}{separator}{}", self.host, self.repository, self.target())
     }
@@ -131,6 +138,7 @@ mod tests {
             (" oci://Reg.Example/FPGA/vadd:V1 ", "reg.example/fpga/vadd:V1"),
             ("localhost/vadd/", "localhost/vadd:latest"),
             ("http://[::1]:5000/vadd:1.4", "http://[::1]:5000/vadd:1.4"),
+            ("https://registry/vadd", "https://registry/vadd:latest"),
             ("docker.io/vadd", "docker.io/library/vadd:latest"),
             (&format!("r:443/a:1@sha256:{upper}"), &format!("r:443/a@sha256:{lower}")),
         ] {
