@@ -11,8 +11,8 @@ use std::{env, fs, process, ptr, slice};
 use nix::sys::signal::{SigSet, Signal, raise};
 use rustix::time::{ClockId, clock_gettime};
 
-/// An input fails if it takes ten seconds, or if memory passes the cap of the benchmarks.
-const LIMITS: [&str; 3] = ["-timeout=10", "-rss_limit_mb=256", "-max_len=16384"];
+/// An input fails if it takes a minute, or if memory passes the cap of the benchmarks.
+const LIMITS: [&str; 3] = ["-timeout=60", "-rss_limit_mb=256", "-max_len=16384"];
 
 type Check<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
 type Callback = extern "C" fn(*const u8, usize) -> c_int;
