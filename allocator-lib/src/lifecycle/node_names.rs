@@ -3,7 +3,7 @@
 //! A container has a node at /dev/devlease/POOL/ID/NAME. A process of the host has a link at
 //! dev/POOL/ID/NAME in its lease's folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,8 @@ pub(super) fn complete(
     devices: &[Device],
 ) {
     let vendors = std::mem::take(&mut edits.devices);
-    let edit_of = |node: &Path| vendors.iter().find(|edit| edit.host == node);
+    let firsts: HashMap<_, _> = vendors.iter().rev().map(|it| (it.host.as_path(), it)).collect();
+    let edit_of = |node: &Path| firsts.get(node).copied();
     let mut paths = BTreeMap::<_, Vec<_>>::new();
     for device in devices {
         for (name, node) in &device.names {

@@ -1,6 +1,7 @@
 //! Preparing: gathers the vendors' edits, makes the lease ready, and resolves the edits into a grant.
 
 use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -32,7 +33,8 @@ pub(super) fn prepare(
     edits.mounts.extend(own_ip::mounts(reservation));
     let observed = shares.iter().filter(|share| share.is_observed).flat_map(|it| &it.devices);
     let observed: Vec<_> = observed.flat_map(|device| &device.nodes).collect();
-    let observes = grant.nodes.iter().filter(|node| observed.contains(&&node.host));
+    let is_observed = HashSet::<_>::from_iter(observed.iter().copied());
+    let observes = grant.nodes.iter().filter(|node| is_observed.contains(&node.host));
     let observes = observes.map(|node| node.number).collect();
     let own_nodes = reservation.devices.iter().flat_map(|reserved| &reserved.device.nodes);
     let own_nodes: Vec<_> = own_nodes.chain(observed).cloned().collect();
@@ -105,10 +107,13 @@ fn edits_of(
     edits.validate()?;
 
     node_names::complete(&mut edits, &setup.store, lease, &pool.name, devices);
-    for edit in &edits.devices {
+    let mut places: HashMap<_, _> =
+        grant.nodes.iter().map(|it| it.container.clone()).zip(0..).collect();
+    for edit in std::mem::take(&mut edits.devices) {
         let node =
-            Node::resolve(edit).with_context(|| format!("cannot use {}", edit.host.display()))?;
-        match grant.nodes.iter().find(|other| other.container == node.container) {
+            Node::resolve(&edit).with_context(|| format!("cannot use {}", edit.host.display()))?;
+        let place = *places.entry(node.container.clone()).or_insert(grant.nodes.len());
+        match grant.nodes.get(place) {
             Some(other) => ensure!(
                 other.number == node.number,
                 "{} and {} would both be {} in the container",
@@ -181,8 +186,8 @@ fn complete(
     reservation: &Reservation<'_>,
 ) -> Grant {
     let (store, lease) = (&reservation.setup.store, &reservation.lease);
-    let inside =
-        own_nodes.iter().filter_map(|own| grant.nodes.iter().find(|node| node.host == *own));
+    let firsts: HashMap<_, _> = grant.nodes.iter().rev().map(|node| (&node.host, node)).collect();
+    let inside = own_nodes.iter().filter_map(|own| firsts.get(own));
     let nodes: Vec<_> = inside.map(|node| node.container.to_string_lossy()).collect();
     edits.env.insert("DEVLEASE_NODES".into(), nodes.join(","));
     let devices: Vec<_> = grant.devices.iter().map(ToString::to_string).collect();
