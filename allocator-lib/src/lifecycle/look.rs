@@ -10,14 +10,15 @@ use super::{discovery, inspection, liveness, overlap, usage};
 use crate::host::Liveness;
 use crate::model::{Caller, Ip, LifeSigns, Owner, OwnerKind, ReleaseCause, Request, State};
 use crate::report::{self, Explanation, PoolStatus, Status, Waited};
-use crate::schedule::{Decision, Holders, Question, schedule};
+use crate::schedule::{Decision, Holders, Question, schedule, uninspected};
 use crate::store::{self, StoreError, records};
 
 pub(super) fn status(setup: &Setup) -> Result<Status, StoreError> {
     let (mut state, mut facts, mut pools) = (live_state(setup)?, Facts::new(setup), Vec::new());
-    for pool in &setup.pools {
-        let found = discovery::current(setup, pool);
-        let overlap = found.as_ref().ok().and_then(|it| overlap::check(setup, pool, it).err());
+    let found: Vec<_> = setup.pools.iter().map(|pool| discovery::current(setup, pool)).collect();
+    let overlaps =
+        overlap::check_all(setup, &Vec::from_iter(found.iter().map(|it| it.as_ref().ok())));
+    for ((pool, found), overlap) in setup.pools.iter().zip(found).zip(overlaps) {
         pools.push(PoolStatus {
             name: pool.name.clone(),
             vendor: pool.vendor.kind().to_owned(),
@@ -31,8 +32,7 @@ pub(super) fn status(setup: &Setup) -> Result<Status, StoreError> {
         facts.add_numa_nodes();
     }
     facts.holders = Some(Holders { dead: Vec::new(), absent: liveness::absent(setup, &state) });
-    let views = schedule(&facts.snapshot(&state, None)).pools;
-    let open: Vec<_> = views.iter().map(|view| view.uninspected()).collect();
+    let open = uninspected(&facts.snapshot(&state, None));
     for (pool, devices) in facts.pools.iter_mut().zip(open).filter(|(_, it)| !it.is_empty()) {
         inspection::inspect(setup, pool, &devices);
     }

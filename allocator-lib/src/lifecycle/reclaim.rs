@@ -2,6 +2,8 @@
 //!
 //! Each `state` here was read without the lock or has left it, as probes and vendors take their time.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::parallel::side_by_side;
 use super::setup::Setup;
 use super::{liveness, release, wake};
@@ -23,19 +25,23 @@ pub(super) fn check_and_release(
     state: &State,
     leases: &[LeaseId],
 ) -> Result<Holders, StoreError> {
-    let leases = state.ledger.leases.iter().filter(|lease| leases.binary_search(&lease.id).is_ok());
-    let (slow, quick): (Vec<&Lease>, Vec<&Lease>) = find_dead(setup, state, leases)?
+    let (slow, quick): (Vec<&Lease>, Vec<&Lease>) = find_dead(setup, state, named(state, leases))?
         .into_iter()
         .partition(|lease| release::needs_clean_up(setup, lease));
     end(setup, &quick)?;
-    let dead = slow.into_iter().map(|lease| lease.id.clone()).collect();
+    let mut dead: Vec<_> = slow.into_iter().map(|lease| lease.id.clone()).collect();
+    dead.sort_unstable();
     Ok(Holders { dead, absent: liveness::absent(setup, state) })
 }
 
 /// Releases those of these leases whose holders are dead.
 pub(super) fn clean_up(setup: &Setup, state: &State, leases: &[LeaseId]) -> Result<(), StoreError> {
-    let leases = state.ledger.leases.iter().filter(|lease| leases.contains(&lease.id));
-    end(setup, &find_dead(setup, state, leases)?).map(drop)
+    end(setup, &find_dead(setup, state, named(state, leases))?).map(drop)
+}
+
+fn named<'s>(state: &'s State, ids: &[LeaseId]) -> impl Iterator<Item = &'s Lease> {
+    let ids = BTreeSet::from_iter(ids);
+    state.ledger.leases.iter().filter(move |lease| ids.contains(&lease.id))
 }
 
 fn end(setup: &Setup, dead: &[&Lease]) -> Result<usize, StoreError> {
@@ -51,12 +57,13 @@ fn find_dead<'s>(
     state: &'s State,
     leases: impl Iterator<Item = &'s Lease>,
 ) -> Result<Vec<&'s Lease>, StoreError> {
-    let (mut dead, mut found) = (Vec::new(), Vec::new());
+    let (mut dead, mut found) = (Vec::new(), BTreeMap::new());
     for lease in leases {
         match liveness::of_lease(setup, lease) {
             (Liveness::Dead, _) => dead.push(lease),
             (_, Some(pid)) => {
-                found.extend(LifeSigns::default().or_running(pid).map(|it| (lease, it)))
+                let life = LifeSigns::default().or_running(pid);
+                found.extend(life.map(|life| (&lease.id, (&lease.owner.life, life))));
             }
             _ => {}
         }
@@ -79,10 +86,8 @@ fn find_dead<'s>(
             let _ = std::fs::remove_file(setup.store.fifo(&waiter.id));
         }
     }
-    for (seen, life) in found {
-        if let Some(lease) =
-            ledger.lease_mut(&seen.id).filter(|it| it.owner.life == seen.owner.life)
-        {
+    for lease in &mut ledger.leases {
+        if let Some((_, life)) = found.remove(&lease.id).filter(|it| *it.0 == lease.owner.life) {
             lease.owner.life = life;
         }
     }

@@ -63,7 +63,7 @@ impl Availability<'_> {
     }
 }
 
-fn is_stuck((lease, _): &Holding<'_>) -> bool {
+pub(super) fn is_stuck((lease, _): &Holding<'_>) -> bool {
     lease.ending.as_ref().is_some_and(|ending| ending.stage == Stage::Stuck)
 }
 

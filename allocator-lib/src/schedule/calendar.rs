@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
+use super::device_set::DeviceSet;
 use super::pool_view::{PoolView, Slot};
 use super::slices::apart;
 use super::snapshot::Snapshot;
@@ -135,7 +136,7 @@ pub(super) fn wants<'a>(
             Count::Exactly(count) => count,
             Count::All => {
                 let in_service = devices.iter().map(|it| it.0).filter(|at| view.is_in_service(*at));
-                apart(view.pool.devices(), in_service).len().max(1)
+                apart(view.pool.devices(), in_service).count().max(1)
             }
         };
         Want { slot, count, devices }
@@ -227,7 +228,8 @@ impl<'a> Calendar<'a> {
             ranks.sort_unstable();
             if ranks.iter().any(|it| view.pool.devices()[it.5.0].is_on_demand()) {
                 let best = apart(view.pool.devices(), ranks.iter().map(|(.., Reverse(at))| *at));
-                ranks.retain(|(.., Reverse(at))| best.contains(at));
+                let best: DeviceSet = best.collect();
+                ranks.retain(|(.., Reverse(at))| best.contains(*at));
             }
             flaws.extend((ranks.len()..count).map(|_| (Flaw::Unmet, index)));
             for (flaw, .., Reverse(at)) in ranks.into_iter().take(count) {

@@ -9,7 +9,7 @@ use super::slices::apart;
 use super::snapshot::Snapshot;
 use crate::model::{Build, Count, PoolDevices, ResolvedClaim, Waiter};
 
-/// Each device that suits it is among `free`, `taken` or `others`.
+/// Each device that suits it is among `free`, `taken`, `cordoned` or `others`.
 pub(crate) struct ClaimView<'a> {
     pub(crate) resolved: &'a ResolvedClaim,
     /// The position of its pool in the snapshot.
@@ -21,6 +21,8 @@ pub(crate) struct ClaimView<'a> {
     pub(super) free: DeviceSet,
     /// Those that are held. For all requests but the one that asks, also those that are kept for others.
     pub(super) taken: DeviceSet,
+    /// It is empty for the request that asks, which is to be told of each mark.
+    cordoned: DeviceSet,
     /// Those that needed a look of their own, in the pool's order.
     pub(super) others: Vec<(usize, Availability<'a>)>,
 }
@@ -49,26 +51,54 @@ impl<'a> ClaimView<'a> {
             ),
             _ => Default::default(),
         };
-        let rest = suited.clone() - &free - &taken;
+        let cordoned = match snapshot.is_asking(waiter) {
+            true => DeviceSet::default(),
+            false => view.groups.cordoned.clone() & &suited,
+        };
+        let rest = suited.clone() - &free - &taken - &cordoned;
         let others = Vec::with_capacity(rest.len());
-        let mut claim = Self { resolved, pool, count: 0, found, suited, free, taken, others };
+        let mut claim =
+            Self { resolved, pool, count: 0, found, suited, free, taken, cordoned, others };
         let (shared, memory) = (resolved.claim.shared, resolved.claim.portion());
         for at in rest {
             let sha256 = claim.build(at).and_then(|build| build.ip.sha256.as_deref());
             let asked = Asked { snapshot, view, waiter, prospect, shared, memory, sha256 };
             claim.others.push((at, asked.availability(at, claim.has_failed(at) && !is_lenient)));
         }
+        #[cfg(test)]
+        if view.is_double_checked() {
+            let sha256 = None;
+            claim.check_groups(Asked { snapshot, view, waiter, prospect, shared, memory, sha256 });
+        }
         claim.count = match resolved.claim.count {
             Count::Exactly(count) => count,
             Count::All => {
                 let in_service = claim.alike() | &claim.those(Availability::is_in_service);
-                apart(found.devices(), in_service.into_iter()).len().max(1)
+                apart(found.devices(), in_service.into_iter()).count().max(1)
             }
         };
         if snapshot.now < waiter.began.saturating_add(waiter.settle) {
             claim.spare_whole_devices();
         }
         Some(claim)
+    }
+
+    /// Has every test of the scheduler check that a look at each device would have said the same.
+    #[cfg(test)]
+    fn check_groups(&self, asked: Asked<'_, 'a>) {
+        for at in self.alike() | &self.cordoned {
+            match asked.availability(at, false) {
+                Availability::Free => assert!(self.free.contains(at)),
+                Availability::Held => assert!(self.taken.contains(at)),
+                Availability::Kept(_) | Availability::InUse(_) => {
+                    assert!(self.taken.contains(at) && asked.view.groups.kept.contains(at));
+                }
+                it @ Availability::Marked(_) => {
+                    assert!(self.cordoned.contains(at) && it.when() == When::Later);
+                }
+                other => panic!("device {at} is in a group, but {other:?}"),
+            }
+        }
     }
 
     /// Replicas start together, and would take a card each while the first one's is being loaded.
@@ -89,7 +119,7 @@ impl<'a> ClaimView<'a> {
         self.others.iter().filter(|(_, it)| test(it)).map(|(at, _)| *at).collect()
     }
 
-    /// Those that are not among `others`. They are all in service, and none is booked.
+    /// Those in service that are not among `others`. None is booked.
     pub(super) fn alike(&self) -> DeviceSet {
         self.free.clone() | &self.taken
     }
@@ -97,7 +127,7 @@ impl<'a> ClaimView<'a> {
     /// The devices that it could have by `when`.
     pub(crate) fn within(&self, when: When) -> DeviceSet {
         let near = self.those(|it| it.when() <= when) | &self.free;
-        if when < When::Later { near } else { near | &self.taken }
+        if when < When::Later { near } else { near | &self.taken | &self.cordoned }
     }
 
     /// The devices that it can wait for.
@@ -108,16 +138,13 @@ impl<'a> ClaimView<'a> {
         self.those(is_usable) | &self.free | &self.taken
     }
 
-    /// The devices that it may be the first to wait for, in no order. `view` is that of its pool.
-    pub(super) fn contested(
-        &self,
-        view: &PoolView<'_>,
-    ) -> impl Iterator<Item = (usize, Availability<'a>)> + use<'_, 'a> {
-        let held = self.taken.clone() - &view.groups.kept;
-        self.others.iter().copied().chain(held.into_iter().map(|at| (at, Availability::Held)))
+    /// The held devices that it may be the first to wait for. `view` is that of its pool.
+    pub(super) fn contested(&self, view: &PoolView<'_>) -> DeviceSet {
+        (self.taken.clone() - &view.groups.kept)
+            | &self.those(|it| matches!(it, Availability::Held))
     }
 
-    /// Where a device stands, if it suits the claim.
+    /// Where a device stands, if it suits the claim and is not among `cordoned`.
     pub(super) fn at(&self, position: usize) -> Option<Availability<'a>> {
         match self.others.binary_search_by_key(&position, |(at, _)| *at) {
             Ok(index) => Some(self.others[index].1),

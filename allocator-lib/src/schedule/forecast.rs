@@ -202,9 +202,9 @@ impl<'s, 'a> Forecast<'s, 'a> {
                 let view = &self.pools[need.pool];
                 let is_ours = |at| view.overlapping(at).any(|it| ours.contains(&(need.pool, it)));
                 let open = free.filter(|it| is_open(it.0, it.1) && !is_ours(it.1)).map(|it| it.1);
-                let open = apart(view.pool.devices(), open);
-                let taken = open.iter().take(need.count).map(|at| (need.pool, *at));
-                devices.extend(taken.clone());
+                let taken = apart(view.pool.devices(), open).take(need.count);
+                let taken: Vec<_> = taken.map(|at| (need.pool, at)).collect();
+                devices.extend(&taken);
                 ours.extend(taken);
             }
             if devices.len() == needs.iter().map(|need| need.count).sum::<usize>() {

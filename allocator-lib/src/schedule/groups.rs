@@ -3,14 +3,16 @@
 //! In a large pool nearly all are simply free, held, or kept for the head of the queue. So a decision
 //! costs what is special in the pool, and a walk along the queue looks at each device about once.
 
+use super::availability::is_stuck;
 use super::device_set::DeviceSet;
 use super::pool_view::{Kept, Lending, PoolView};
 use super::snapshot::Snapshot;
+use crate::model::MarkKind;
 
 #[derive(Default)]
 pub(super) struct Groups {
     /// Those with no mark, fault, booking, heir, slices or holder that is about to come back. The
-    /// others are among these.
+    /// next three are among these.
     plain: DeviceSet,
     /// Any request that they suit can have them.
     pub(super) free: DeviceSet,
@@ -18,6 +20,8 @@ pub(super) struct Groups {
     pub(super) held: DeviceSet,
     /// They are kept for a waiter that no sharer may follow.
     pub(super) kept: DeviceSet,
+    /// They wait for an operator, and for nothing else.
+    pub(super) cordoned: DeviceSet,
     /// The best terms on which any of those is lent.
     pub(super) lending: Lending,
 }
@@ -28,6 +32,11 @@ impl Groups {
         let (pool, mut groups) = (view.pool, Self::default());
         for (at, device) in pool.devices().iter().enumerate() {
             let known = &view.devices[at];
+            if known.mark.is_some_and(|mark| mark.kind == MarkKind::Cordoned)
+                && !view.holders(at).iter().any(is_stuck)
+            {
+                groups.cordoned.insert(at);
+            }
             let is_plain = !device.is_on_demand()
                 && pool.fault(at).is_none()
                 && known.mark.is_none()

@@ -131,8 +131,8 @@ fn best(view: &PoolView<'_>, claim: &ClaimView<'_>, usable: &DeviceSet) -> Optio
     let now = claim.within(When::Now) - &slots;
     let soon = claim.within(When::Soon) - &slots - &now;
     let near = [slots, now, soon].into_iter().flat_map(|it| it & usable);
-    let best = apart(view.pool.devices(), near);
-    Some(best.get(..claim.count)?.iter().copied().collect())
+    let best: DeviceSet = apart(view.pool.devices(), near).take(claim.count).collect();
+    (best.len() == claim.count).then_some(best)
 }
 
 /// Whether devices stand idle for a request that waits for more.

@@ -28,6 +28,7 @@ pub(crate) mod queue;
 mod sharing;
 mod slices;
 mod snapshot;
+mod tally;
 mod tenure;
 #[cfg(test)]
 mod tests;
@@ -48,4 +49,4 @@ pub(crate) use pool_view::{PoolView, Slot};
 pub(crate) use snapshot::{Choices, Holders, Rules, Snapshot};
 pub(crate) use tenure::{Tenure, length};
 pub(crate) use unplugged::is_for_plugging_in;
-pub(crate) use walk::{needless, schedule};
+pub(crate) use walk::{needless, schedule, uninspected};

@@ -1,14 +1,15 @@
 //! The planner: what one request would get, or what it lacks and for how long.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::availability::{Availability, When};
 use super::claim_view::ClaimView;
 use super::decision::{Pick, Plan, Reason, Shortage};
+use super::device_set::DeviceSet;
 use super::keep::Claimed;
 use super::numa;
-use super::placement::{self, Candidate, Need, Offer};
+use super::placement::{self, Candidate, Need, Offer, Ranking};
 use super::pool_view::{DeviceView, PoolView};
 use super::prospect::Prospect;
 use super::slices;
@@ -76,6 +77,19 @@ impl<'s, 'a> Planner<'s, 'a> {
             && shortage.when == When::Never
             && claims().any(|claim| unhealthy(claim) > 0)
             && claims().all(|it| it.within(When::Later).len() + unhealthy(it) >= it.count)
+    }
+
+    /// In each of their pools, the held devices that these claims may be the first to wait for.
+    pub(super) fn contested(
+        &self,
+        claims: &[usize],
+    ) -> impl Iterator<Item = (&'s PoolView<'a>, DeviceSet)> {
+        let (pools, mut held) = (self.pools, BTreeMap::<_, DeviceSet>::new());
+        for claim in claims.iter().map(|claim| &self.claims[*claim]) {
+            let held = held.entry(claim.pool).or_default();
+            *held = claim.contested(&pools[claim.pool]) | &*held;
+        }
+        held.into_iter().map(move |(pool, held)| (&pools[pool], held))
     }
 
     pub(super) fn could_start_soon(&self, claims: &[usize]) -> bool {
@@ -175,11 +189,8 @@ impl<'s, 'a> Planner<'s, 'a> {
             }
             if let Some(cap) = self.user_cap(position) {
                 let theirs = self.pools[position].held_by(self.snapshot, &self.waiter.account);
-                let held = match when {
-                    When::Now => theirs.all,
-                    When::Soon => theirs.live,
-                    When::Later | When::Never => 0,
-                };
+                let lasting = theirs.filter(|(lease, _)| self.lasts(lease, when));
+                let held: usize = lasting.map(|(_, devices)| devices).sum();
                 let awaited = self.awaited(position, when);
                 if held + awaited + count > cap {
                     return Err(Reason::UserCap { claim, count, cap, awaited });
@@ -219,11 +230,9 @@ impl<'s, 'a> Planner<'s, 'a> {
         claims.filter(|claim| claim.pool == self.claims[like].pool).map(|claim| claim.count).sum()
     }
 
-    /// The leases that would still be there by `when`.
-    fn lasting(&self, when: When) -> impl Iterator<Item = &'a Lease> {
-        let ends =
-            |lease: &Lease| if self.snapshot.is_over(lease) { When::Soon } else { When::Later };
-        self.snapshot.state.ledger.leases.iter().filter(move |lease| when < ends(lease))
+    /// Whether a lease would still be there by `when`.
+    fn lasts(&self, lease: &Lease, when: When) -> bool {
+        when < if self.snapshot.is_over(lease) { When::Soon } else { When::Later }
     }
 
     /// Fails with the first claim that is short. `offers` are kept for the next call with these claims.
@@ -234,23 +243,13 @@ impl<'s, 'a> Planner<'s, 'a> {
         when: When,
         filter: Filter<'_>,
     ) -> Result<Plan, usize> {
-        let pools: BTreeSet<_> = claims.iter().map(|claim| self.claims[*claim].pool).collect();
-        let need = |claim: &usize| {
-            self.need(*claim, pools.range(..self.claims[*claim].pool).count(), when, filter)
-        };
-        let mut needs: Vec<Need> = claims.iter().map(need).collect();
-        let has_no_choice = needs.len() == pools.len()
-            && needs.iter().all(|need| need.eligible.len() == need.count)
-            && pools.iter().all(|pool| self.pools[*pool].on_demand.is_empty());
-        let placed = if has_no_choice {
-            needs.into_iter().map(|need| need.eligible).collect()
-        } else {
-            let offer = |pool: &usize| self.offer(&self.pools[*pool]);
-            let offers = offers.get_or_init(|| pools.iter().map(offer).collect());
-            let placed =
-                slices::narrow(offers, &mut needs).and_then(|()| placement::place(offers, &needs));
-            placed.map_err(|unmet| claims[unmet.need])?
-        };
+        let search = || self.by_search(offers, claims, when, filter);
+        let ranked = self.by_ranking(claims, when, filter).map(|devices| vec![devices]);
+        #[cfg(test)]
+        if ranked.is_some() && self.pools.iter().all(PoolView::is_double_checked) {
+            assert_eq!(search().ok(), ranked);
+        }
+        let placed = ranked.map_or_else(search, Ok)?;
         let picks = claims.iter().zip(placed).flat_map(|(claim, devices)| {
             devices.into_iter().map(|device| self.pick(*claim, device))
         });
@@ -263,19 +262,71 @@ impl<'s, 'a> Planner<'s, 'a> {
         })
     }
 
+    /// The devices for a lone claim that has no favourites. It spares each waiter a look at them all.
+    fn by_ranking(&self, claims: &[usize], when: When, filter: Filter<'_>) -> Option<Vec<usize>> {
+        let &[position] = claims else { return None };
+        let claim = &self.claims[position];
+        let (view, eligible) = (&self.pools[claim.pool], claim.within(when));
+        let has_favourites = claim.resolved.claim.shared
+            || self.may_be_warm(claim)
+            || self.choice(position).is_some()
+            || !view.on_demand.is_empty();
+        if has_favourites || eligible.len() <= claim.count {
+            return None;
+        }
+        let ranking = view.ranking.get_or_init(|| Ranking::new(&self.offer(view)));
+        let order = ranking.order(eligible, claim.count)?.filter(|it| filter(position, *it));
+        let mut devices: Vec<_> = order.take(claim.count).collect();
+        devices.sort_unstable();
+        (devices.len() == claim.count).then_some(devices)
+    }
+
+    /// The devices for each claim.
+    fn by_search(
+        &self,
+        offers: &OnceCell<Vec<Offer<'a>>>,
+        claims: &[usize],
+        when: When,
+        filter: Filter<'_>,
+    ) -> Result<Vec<Vec<usize>>, usize> {
+        let pools: BTreeSet<_> = claims.iter().map(|claim| self.claims[*claim].pool).collect();
+        let need = |claim: &usize| {
+            self.need(*claim, pools.range(..self.claims[*claim].pool).count(), when, filter)
+        };
+        let mut needs: Vec<Need> = claims.iter().map(need).collect();
+        let has_no_choice = needs.len() == pools.len()
+            && needs.iter().all(|need| need.eligible.len() == need.count)
+            && pools.iter().all(|pool| self.pools[*pool].on_demand.is_empty());
+        if has_no_choice {
+            return Ok(needs.into_iter().map(|need| need.eligible).collect());
+        }
+        let offer = |pool: &usize| self.offer(&self.pools[*pool]);
+        let offers = offers.get_or_init(|| pools.iter().map(offer).collect());
+        let placed =
+            slices::narrow(offers, &mut needs).and_then(|()| placement::place(offers, &needs));
+        placed.map_err(|unmet| claims[unmet.need])
+    }
+
+    /// Without an IP, sparing a clearing is not worth worse links.
+    fn spares_clearing(&self, claim: &ClaimView<'_>) -> bool {
+        claim.count == 1 && self.pools[claim.pool].pool.clears()
+    }
+
+    fn may_be_warm(&self, claim: &ClaimView<'_>) -> bool {
+        self.spares_clearing(claim) || !claim.resolved.builds.is_empty()
+    }
+
     /// The claim as placement sees it. A vendor's choice stands while all of it can be had.
     fn need(&self, position: usize, offer: usize, when: When, filter: Filter<'_>) -> Need {
         let claim = &self.claims[position];
         let eligible = claim.within(when).into_iter().filter(|it| filter(position, *it));
         let eligible: Vec<_> = eligible.collect();
         let eligible = self.choice_among(position, &eligible).unwrap_or(eligible);
-        // Without an IP, sparing a clearing is not worth worse links.
-        let spares_clearing = claim.count == 1 && self.pools[claim.pool].pool.clears();
+        let (spares_clearing, may_be_warm) = (self.spares_clearing(claim), self.may_be_warm(claim));
         let is_warm = |device: &usize| {
             let pick = self.pick(position, *device);
             (pick.build.is_some() || spares_clearing) && !pick.needs_load && !pick.needs_clearing
         };
-        let may_be_warm = spares_clearing || !claim.resolved.builds.is_empty();
         Need {
             offer,
             count: claim.count,
@@ -347,8 +398,9 @@ impl<'s, 'a> Planner<'s, 'a> {
     }
 
     fn bind(&self, plan: &Plan, when: When) -> Result<Binding, String> {
-        let kept = if when < When::Later { &self.claimed.rooms[..] } else { &[] };
-        let held = self.lasting(when).filter_map(|lease| lease.numa.as_ref());
+        let all = (&self.snapshot.state.ledger.leases[..], &self.claimed.rooms[..]);
+        let (leases, kept) = if when < When::Later { all } else { Default::default() };
+        let held = leases.iter().filter_map(|it| it.numa.as_ref().filter(|_| self.lasts(it, when)));
         let taken: Vec<_> = held.chain(kept).collect();
         let picked = plan.picks.iter().map(|it| &self.pools[it.pool].pool.devices()[it.device]);
         let near: Vec<_> = picked.clone().filter_map(|device| device.numa_node).collect();

@@ -9,6 +9,7 @@ use super::device_set::DeviceSet;
 use super::groups::Groups;
 use super::index::Index;
 use super::matching::Suited;
+use super::placement::Ranking;
 use super::snapshot::Snapshot;
 use super::tenure::{Leeway, Tenure};
 use crate::model::{
@@ -18,6 +19,9 @@ use crate::model::{
 
 /// A lease, with one of its devices.
 pub(super) type Holding<'a> = (&'a Lease, &'a LeasedDevice);
+
+/// A lease's place in the ledger, and how many devices it has in one pool.
+type Counted = (usize, usize);
 
 pub(crate) struct PoolView<'a> {
     pub(crate) pool: &'a PoolDevices,
@@ -39,15 +43,8 @@ pub(crate) struct PoolView<'a> {
     /// The rest is what the first request to need it has worked out, for those behind it.
     pub(super) suited: Suited,
     leeways: RefCell<HashMap<LeaseId, Leeway>>,
-    users: OnceCell<BTreeMap<Account, Count>>,
-}
-
-/// How many devices one user has in a pool.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Count {
-    pub(super) all: usize,
-    /// Less those of leases that are over.
-    pub(super) live: usize,
+    users: OnceCell<BTreeMap<Account, Vec<Counted>>>,
+    pub(super) ranking: OnceCell<Ranking>,
 }
 
 #[derive(Default)]
@@ -168,6 +165,7 @@ impl<'a> PoolView<'a> {
             suited: Suited::default(),
             leeways: RefCell::default(),
             users: OnceCell::new(),
+            ranking: OnceCell::new(),
         }
     }
 
@@ -226,26 +224,30 @@ impl<'a> PoolView<'a> {
         })
     }
 
-    /// What counts against a user's cap.
-    pub(super) fn held_by(&self, snapshot: &Snapshot<'_>, account: &Account) -> Count {
-        let count = || {
-            let mut users = BTreeMap::<Account, Count>::new();
-            for lease in &snapshot.state.ledger.leases {
+    /// The leases that count against a user's cap, each with how many devices it has here.
+    pub(super) fn held_by(
+        &self,
+        snapshot: &Snapshot<'a>,
+        account: &Account,
+    ) -> impl Iterator<Item = (&'a Lease, usize)> {
+        let leases = &snapshot.state.ledger.leases;
+        let users = self.users.get_or_init(|| {
+            let mut users = BTreeMap::<_, Vec<_>>::new();
+            for (place, lease) in leases.iter().enumerate() {
                 let here = lease.in_pool(&self.pool.name).count();
                 if here > 0 && lease.counts_against(&lease.account) {
-                    let count = users.entry(lease.account.clone()).or_default();
-                    count.all += here;
-                    count.live += if snapshot.is_over(lease) { 0 } else { here };
+                    users.entry(lease.account.clone()).or_default().push((place, here));
                 }
             }
             users
-        };
-        let theirs = |users: &BTreeMap<_, Count>| users.get(account).copied().unwrap_or_default();
-        if snapshot.supposed.ended.is_empty() {
-            theirs(self.users.get_or_init(count))
-        } else {
-            theirs(&count())
-        }
+        });
+        users.get(account).into_iter().flatten().map(|(place, here)| (&leases[*place], *here))
+    }
+
+    /// Whether a test is to check each short cut against the long way. The benchmark's pools are larger.
+    #[cfg(test)]
+    pub(super) fn is_double_checked(&self) -> bool {
+        self.size() < 100
     }
 
     pub(super) fn card(&self, position: usize) -> Option<&'a Card> {
@@ -288,7 +290,7 @@ impl<'a> PoolView<'a> {
     }
 
     /// The devices that must be inspected before one of them is granted.
-    pub(crate) fn uninspected(&self) -> Vec<usize> {
+    pub(super) fn uninspected(&self) -> Vec<usize> {
         let is_open = |position: &usize| {
             self.holders(*position).is_empty()
                 && self.pool.devices()[*position].healthy

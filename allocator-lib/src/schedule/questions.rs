@@ -48,7 +48,8 @@ fn holders(planner: &Planner<'_, '_>, plan: Option<&Plan>) -> Option<Question> {
             || planner.claims[pick.claim].resolved.claim.portion().is_some()
     });
     if let Some(checked) = planner.snapshot.holders {
-        let dead = ledger.leases.iter().filter(|lease| checked.dead.contains(&lease.id));
+        let dead =
+            ledger.leases.iter().filter(|lease| checked.dead.binary_search(&lease.id).is_ok());
         let has_made = |lease: &Lease| takes_a_part && lease.devices.iter().any(|it| it.on_demand);
         let due = ids(dead.filter(|lease| is_short || is_earlier_life(lease) || has_made(lease)));
         return (!due.is_empty()).then_some(Question::CleanUp(due));

@@ -12,15 +12,17 @@ use crate::model::{Device, Topology};
 const STEPS: usize = 2000;
 
 /// Those of `positions` that overlap none before them.
-pub(super) fn apart(devices: &[Device], positions: impl Iterator<Item = usize>) -> Vec<usize> {
-    let mut kept: Vec<usize> = Vec::new();
-    for at in positions {
-        let device = &devices[at];
-        if !device.is_on_demand() || !kept.iter().any(|other| device.overlaps(&devices[*other])) {
-            kept.push(at);
-        }
-    }
-    kept
+pub(super) fn apart(
+    devices: &[Device],
+    positions: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = usize> {
+    let mut kept: Vec<&Device> = Vec::new();
+    positions.filter(move |at| {
+        let device = &devices[*at];
+        let is_apart = !device.is_on_demand() || !kept.iter().any(|other| device.overlaps(other));
+        kept.extend(is_apart.then_some(device));
+        is_apart
+    })
 }
 
 /// Leaves each need that could have devices on demand only those that it is to get.

@@ -53,7 +53,7 @@ pub(crate) type Choices = BTreeMap<usize, Vec<DeviceId>>;
 /// The outcome of a check. Whoever it doesn't name counts as alive.
 #[derive(Debug, Default)]
 pub(crate) struct Holders {
-    /// Leases whose holder is dead, and whose devices still need the vendor's clean-up.
+    /// Leases whose holder is dead, and whose devices still need the vendor's clean-up, sorted.
     pub(crate) dead: Vec<LeaseId>,
     /// Waiters that couldn't take their turn now, being stopped or frozen.
     pub(crate) absent: Vec<LeaseId>,
@@ -118,6 +118,6 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn is_over(&self, lease: &Lease) -> bool {
         lease.is_releasing()
             || self.supposed.ended.binary_search(&&lease.id).is_ok()
-            || self.holders.is_some_and(|it| it.dead.contains(&lease.id))
+            || self.holders.is_some_and(|it| it.dead.binary_search(&lease.id).is_ok())
     }
 }

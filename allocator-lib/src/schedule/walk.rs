@@ -42,6 +42,11 @@ pub(crate) fn schedule<'a>(snapshot: &Snapshot<'a>) -> Schedule<'a> {
     Schedule { pools, decisions, claims }
 }
 
+/// For each pool, the devices that must be inspected before their state is known.
+pub(crate) fn uninspected(snapshot: &Snapshot<'_>) -> Vec<Vec<usize>> {
+    PoolView::all(snapshot).iter().map(PoolView::uninspected).collect()
+}
+
 /// The leases that are being ended although no waiter needs that any more.
 pub(crate) fn needless(snapshot: &Snapshot<'_>) -> Vec<LeaseId> {
     let leases = snapshot.state.ledger.leases.iter();

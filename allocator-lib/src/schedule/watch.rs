@@ -11,6 +11,7 @@ use super::calendar::is_meant_for;
 use super::decision::{Decision, Reason, Shortage, Wait, Way};
 use super::keep;
 use super::planner::Planner;
+use super::pool_view::PoolView;
 use super::queue::Stay;
 use super::tenure::{MARGIN, Tenure};
 use super::way;
@@ -26,31 +27,38 @@ pub(super) fn wait<'a>(
     let waiter = planner.waiter;
     let (mut leases, mut polls) = (Vec::<&Lease>::new(), false);
     let mut heirs = Vec::new();
-    for claim in shortage.claims.iter().map(|claim| &planner.claims[*claim]) {
-        let view = &planner.pools[claim.pool];
-        leases.extend(view.closed_by);
-        for (at, availability) in claim.contested(view) {
-            let (device, holders) = (&view.devices[at], view.holders(at).iter().map(|it| it.0));
-            match availability {
-                Availability::Spared => until = until.min(waiter.began + waiter.settle),
-                Availability::Failed | Availability::Booked(_) => {}
-                _ if device.kept.is_some() && device.is_anothers(waiter) => {}
-                _ if device.is_anothers(waiter) => {
-                    heirs.extend(device.heir);
-                    leases.extend(holders);
-                }
-                Availability::Unhealthy(_) | Availability::InUse(_) | Availability::Awaited(_) => {
-                    polls = true;
-                }
-                _ => leases.extend(holders),
+    let mut note = |view: &PoolView<'a>, at: usize, availability| {
+        let (device, holders) = (&view.devices[at], view.holders(at).iter().map(|it| it.0));
+        match availability {
+            Availability::Spared => until = until.min(waiter.began + waiter.settle),
+            Availability::Failed | Availability::Booked(_) | Availability::Marked(_) => {}
+            _ if device.kept.is_some() && device.is_anothers(waiter) => {}
+            _ if device.is_anothers(waiter) => {
+                heirs.extend(device.heir);
+                leases.extend(holders);
             }
+            Availability::Unhealthy(_) | Availability::InUse(_) | Availability::Awaited(_) => {
+                polls = true;
+            }
+            _ => leases.extend(holders),
         }
+    };
+    let claims = || shortage.claims.iter().map(|claim| &planner.claims[*claim]);
+    for claim in claims() {
+        let unheld = claim.others.iter().filter(|(_, it)| !matches!(it, Availability::Held));
+        unheld.for_each(|(at, it)| note(&planner.pools[claim.pool], *at, *it));
     }
+    // Until it is under its cap, the end of another user's lease is nothing to it.
+    let is_capped = matches!(shortage.reason, Reason::UserCap { .. });
+    for (view, held) in planner.contested(&shortage.claims).filter(|_| !is_capped) {
+        held.into_iter().for_each(|at| note(view, at, Availability::Held));
+    }
+    leases.extend(claims().filter_map(|claim| planner.pools[claim.pool].closed_by));
     let all = planner.snapshot.state.ledger.leases.iter();
     match shortage.reason {
         Reason::UserCap { claim, .. } => {
-            let pool = &planner.claims[claim].resolved.claim.pool;
-            leases.extend(all.filter(|it| it.counts_against(&waiter.account) && it.uses(pool)));
+            let view = &planner.pools[planner.claims[claim].pool];
+            leases.extend(view.held_by(planner.snapshot, &waiter.account).map(|it| it.0));
         }
         Reason::Numa(_) => leases.extend(all.filter(|lease| lease.numa.is_some())),
         _ => {}

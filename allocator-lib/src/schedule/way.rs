@@ -7,14 +7,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use super::availability::{Availability, When};
-use super::calendar::is_meant_for;
+use super::availability::When;
 use super::decision::{End, Reason, Shortage, Way};
 use super::planner::Planner;
-use super::pool_view::PoolView;
 use super::snapshot::{Snapshot, Supposed};
+use super::tally::Tally;
 use super::tenure::{Leeway, MARGIN, Tenure};
-use crate::model::{EndReason, Lease, LeaseId};
+use crate::model::{EndReason, Lease};
 
 /// A booking cuts the notice of a holder that has overstayed, but not below this.
 const LEAST_NOTICE: Duration = Duration::from_secs(60);
@@ -89,14 +88,9 @@ pub(super) fn holders<'a>(planner: &Planner<'_, 'a>, shortage: &Shortage) -> Vec
     if !is_for_devices || planner.waiter.terms.is_low() {
         return holders;
     }
-    for claim in shortage.claims.iter().map(|claim| &planner.claims[*claim]) {
-        let view = &planner.pools[claim.pool];
-        for (at, availability) in claim.contested(view) {
-            if matches!(availability, Availability::Held)
-                && !view.devices[at].is_anothers(planner.waiter)
-            {
-                holders.extend(view.holders(at).iter().map(|(lease, _)| *lease));
-            }
+    for (view, held) in planner.contested(&shortage.claims) {
+        for at in held.into_iter().filter(|at| !view.devices[*at].is_anothers(planner.waiter)) {
+            holders.extend(view.holders(at).iter().map(|(lease, _)| *lease));
         }
     }
     holders.retain(|lease| !planner.snapshot.is_over(lease));
@@ -175,9 +169,17 @@ fn fewest<'a>(
     if rivals.is_empty() {
         return None;
     }
-    let tally = Tally::new(planner, claims);
-    let suffice = |rivals: &[Rival<'a>]| {
-        !rivals.is_empty() && without(planner, rivals, |it| it.could_start_soon(claims))
+    let mut tally = Tally::new(planner, claims);
+    let suffice = |tally: &Tally<'_>, parts: &[&[Rival<'a>]]| {
+        let ask = || {
+            let rivals = parts.concat();
+            !rivals.is_empty() && without(planner, &rivals, |it| it.could_start_soon(claims))
+        };
+        #[cfg(test)]
+        if planner.pools.iter().all(|view| view.is_double_checked()) {
+            assert!(tally.may_suffice() || !ask());
+        }
+        tally.may_suffice() && ask()
     };
     // A way that has been taken is kept while it leads there, or its endings would be in vain.
     let soon = planner.prospect.leeway.after(planner.snapshot.now);
@@ -188,14 +190,15 @@ fn fewest<'a>(
         has_ours && rival.is_outlasted && (rival.course != Course::Expires || rival.leaves <= soon)
     };
     let (mut chosen, mut rest): (Vec<_>, Vec<_>) = rivals.into_iter().partition(is_taken);
-    if tally.of(&chosen) < tally.least || !suffice(&chosen) {
-        chosen.extend(rest.extract_if(.., |it| it.is_outlasted && it.course != Course::Expires));
+    chosen.iter().for_each(|it| tally.add(it.lease));
+    if !suffice(&tally, &[&chosen]) {
+        let at_once = rest.extract_if(.., |it| it.is_outlasted && it.course != Course::Expires);
+        chosen.extend(at_once.inspect(|it| tally.add(it.lease)));
     }
     rest.sort_by_key(|rival| Reverse(rival.leaves));
-    let mut freed = tally.of(&chosen);
-    while freed < tally.least || !suffice(&chosen) {
+    while !suffice(&tally, &[&chosen]) {
         let next = rest.pop()?;
-        freed += tally.of(&[next]);
+        tally.add(next.lease);
         chosen.push(next);
     }
     if chosen.len() == 1 {
@@ -221,53 +224,20 @@ fn fewest<'a>(
     let (mut next, mut run) = (0, chosen.len() / 2);
     while next < chosen.len() {
         let spared = next..chosen.len().min(next + run);
-        let left = freed - tally.of(&chosen[spared.clone()]);
-        if left >= tally.least && suffice(&[&chosen[..next], &chosen[spared.end..]].concat()) {
-            (freed, run) = (left, (2 * run).min((chosen.len() - spared.len()) / 2).max(1));
+        chosen[spared.clone()].iter().for_each(|it| tally.remove(it.lease));
+        if suffice(&tally, &[&chosen[..next], &chosen[spared.end..]]) {
+            run = (2 * run).min((chosen.len() - spared.len()) / 2).max(1);
             chosen.drain(spared);
-        } else if run > 1 {
+            continue;
+        }
+        chosen[spared].iter().for_each(|it| tally.add(it.lease));
+        if run > 1 {
             run /= 2;
         } else {
             next += 1;
         }
     }
     Some(chosen)
-}
-
-/// Tells by counting that some rivals are too few, which spares asking the planner about each.
-#[derive(Default)]
-struct Tally<'a> {
-    /// They must free at least so many devices, which count once for each claim that they suit.
-    least: usize,
-    frees: HashMap<&'a LeaseId, usize>,
-}
-
-impl<'a> Tally<'a> {
-    fn new(planner: &Planner<'_, 'a>, claims: &[usize]) -> Self {
-        let mut tally = Self { least: lacking(planner, claims), ..Self::default() };
-        let claims = || claims.iter().map(|it| &planner.claims[*it]);
-        // A holder that leaves can open a booking, or change how many parts `all` means.
-        let may_open_more = |view: &PoolView<'_>| {
-            !view.on_demand.is_empty()
-                || view.bookings.iter().any(|it| is_meant_for(it.booking, planner.waiter))
-        };
-        let mut pools = planner.claims.iter().map(|claim| &planner.pools[claim.pool]);
-        if tally.least <= 1 || pools.any(may_open_more) {
-            return Self::default();
-        }
-        for claim in claims() {
-            for (lease, _) in
-                claim.suited.iter().flat_map(|at| planner.pools[claim.pool].holders(at))
-            {
-                *tally.frees.entry(&lease.id).or_default() += 1;
-            }
-        }
-        tally
-    }
-
-    fn of(&self, rivals: &[Rival<'_>]) -> usize {
-        rivals.iter().filter_map(|rival| self.frees.get(&rival.lease.id)).sum()
-    }
 }
 
 /// Asks the planner of a host that `rivals` have left.

@@ -6,10 +6,12 @@ mod links;
 mod matching;
 mod plan;
 mod problem;
+mod ranking;
 mod search;
 
 pub use links::link;
 pub use problem::{Candidate, Need, Offer, Unmet};
+pub(super) use ranking::Ranking;
 
 /// Gives each need its devices, as ascending indices into its offer. No device goes to two needs,
 /// and an assignment is found whenever one exists.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::choice::{Choice, Score};
 use super::fabric::Fabric;
 use super::matching::Matching;
-use super::problem::{Need, Offer, Unmet};
+use super::problem::{Candidate, Need, Offer, Unmet};
 use super::search::Search;
 
 /// So many needs, the first to be placed, also look at where the others of them could go. That is
@@ -83,16 +83,10 @@ impl<'a> Plan<'a> {
 
     /// What each of `options` scores by itself.
     fn scores(&self, need: &Need, options: &[usize], later: &[usize]) -> Vec<Score> {
-        let (pool, candidates) = (&self.pools[need.offer], &self.offers[need.offer].devices);
-        let mut demands: Vec<i64> = candidates.iter().map(|c| thousandths(c.demand)).collect();
-        need.warm.iter().for_each(|&device| demands[device] = 0);
-        let losses = pool.fabric.losses(&pool.free);
-        let score = |&device: &usize| Score {
-            distance: pool.distance[device],
-            demand: demands[device],
-            loss: losses[device],
-            ..Score::default()
-        };
+        let pool = &self.pools[need.offer];
+        let mut own = own_scores(&self.offers[need.offer], &pool.fabric, &pool.free);
+        need.warm.iter().for_each(|&device| own[device].demand = 0);
+        let score = |&device: &usize| Score { distance: pool.distance[device], ..own[device] };
         let mut scores: Vec<Score> = options.iter().map(score).collect();
 
         for &index in later {
@@ -143,6 +137,16 @@ impl<'a> Plan<'a> {
             }
         }
     }
+}
+
+/// What taking each device costs, whoever takes it.
+pub(super) fn own_scores(offer: &Offer<'_>, fabric: &Fabric, free: &[bool]) -> Vec<Score> {
+    let score = |(candidate, loss): (&Candidate<'_>, _)| Score {
+        demand: thousandths(candidate.demand),
+        loss,
+        ..Score::default()
+    };
+    offer.devices.iter().zip(fabric.losses(free)).map(score).collect()
 }
 
 fn sum_of_least(mut costs: Vec<i32>, count: usize) -> i64 {

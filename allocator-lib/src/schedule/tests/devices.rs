@@ -47,6 +47,24 @@ fn only_the_head_of_the_queue_watches_the_holder() {
 }
 
 #[test]
+fn holders_whose_end_would_not_help_are_not_watched() {
+    let watched = |host: &Host| {
+        host.first_wait(|it| Vec::from_iter(it.leases.iter().map(|it| it.owner.id.clone())))
+    };
+    let mut host = Host::new(2);
+    host.lease("own", "gpu,user=ann", &[0]);
+    host.lease("other", "gpu,user=bob", &[1]);
+    host.queue("next", "gpu,user=ann");
+    assert_eq!(watched(&host), ["own", "other"]);
+    host.pool.policy.max_per_user = Some(1);
+    assert_eq!(watched(&host), ["own"]);
+
+    host.pool.policy.max_per_user = None;
+    host.cordon(Some("0"));
+    assert_eq!(watched(&host), ["other"]);
+}
+
+#[test]
 fn holders_are_checked_before_a_refusal_and_not_before_a_plain_grant() {
     let mut host = Host::new(2);
     host.hold("holder", 0);

@@ -28,7 +28,7 @@ impl Host {
         }
     }
 
-    fn first_wait<T>(&self, look: impl FnOnce(&crate::schedule::Wait<'_>) -> T) -> T {
+    pub(super) fn first_wait<T>(&self, look: impl FnOnce(&crate::schedule::Wait<'_>) -> T) -> T {
         match &schedule(&self.snapshot(None)).decisions[0].1 {
             Decision::Wait(wait) => look(wait),
             other => panic!("it must wait: {}", words(other)),

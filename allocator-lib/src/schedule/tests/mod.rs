@@ -20,8 +20,8 @@ use super::snapshot::{Choices, Holders, Rules, Snapshot};
 use super::walk::schedule;
 use crate::model::{
     Account, Booking, Capabilities, Device, Inventory, Lease, LeaseId, LeasedDevice, LifeSigns,
-    NodeNumber, Owner, OwnerKind, Policy, PoolDevices, PoolName, PoolPolicy, Process, Request,
-    ResolvedClaim, State, Unsaid, Waiter,
+    Mark, MarkKind, NodeNumber, Owner, OwnerKind, Policy, PoolDevices, PoolName, PoolPolicy,
+    Process, Request, ResolvedClaim, State, Unsaid, Waiter,
 };
 
 const NOW: Duration = Duration::from_secs(1000);
@@ -162,6 +162,13 @@ impl Host {
 
     fn held(&mut self, name: &str) -> &mut Lease {
         self.state.ledger.lease_mut(&id(name)).unwrap()
+    }
+
+    /// Cordons one device, or the whole pool.
+    fn cordon(&mut self, id: Option<&str>) {
+        let (kind, pool, since) = (MarkKind::Cordoned, self.pool.name.clone(), self.wall());
+        let id = id.map(|id| id.parse().unwrap());
+        self.state.marks.set(Mark { kind, pool, id, reason: String::new(), since }.into());
     }
 
     fn pass(&mut self, time: &str) {
