@@ -8,8 +8,14 @@ use std::time::Duration;
 use super::process::pids;
 use crate::model::CpuUse;
 
-/// The host's processes at one moment, by PID.
-pub(crate) struct Activity(BTreeMap<u32, Entry>);
+/// The host's processes at one moment.
+pub(crate) struct Activity {
+    entries: BTreeMap<u32, Entry>,
+    /// By their parent.
+    children: BTreeMap<u32, Vec<u32>>,
+    /// By their PID namespace.
+    inside: BTreeMap<u64, Vec<u32>>,
+}
 
 struct Entry {
     parent: u32,
@@ -22,40 +28,42 @@ struct Entry {
 impl Activity {
     /// This reads all of /proc.
     pub(crate) fn read() -> Self {
-        Self(pids().filter_map(|pid| Some((pid, Entry::read(pid)?))).collect())
+        let entries: BTreeMap<_, _> =
+            pids().filter_map(|pid| Some((pid, Entry::read(pid)?))).collect();
+        let (mut children, mut inside) =
+            (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        for (pid, entry) in &entries {
+            children.entry(entry.parent).or_default().push(*pid);
+            entry.namespace.into_iter().for_each(|it| inside.entry(it).or_default().push(*pid));
+        }
+        Self { entries, children, inside }
     }
 
     pub(crate) fn has(&self, pid: u32) -> bool {
-        self.0.contains_key(&pid)
+        self.entries.contains_key(&pid)
     }
 
     /// The processes that share a PID namespace with `pid`, as those of `docker exec` do with their
     /// container's first. There are none if that is ours, and it is `None` if that is hidden from us.
     pub(crate) fn beside(&self, pid: u32) -> Option<Vec<u32>> {
-        let theirs = self.0.get(&pid)?.namespace?;
-        let ours = self.0.get(&std::process::id())?.namespace?;
-        let inside = self.0.iter().filter(|(_, it)| theirs != ours && it.namespace == Some(theirs));
-        Some(inside.map(|(pid, _)| *pid).collect())
+        let theirs = self.entries.get(&pid)?.namespace?;
+        let ours = self.entries.get(&std::process::id())?.namespace?;
+        Some(if theirs == ours { Vec::new() } else { self.inside[&theirs].clone() })
     }
 
     /// `roots`, their children and so on.
     pub(crate) fn family(&self, roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
-        let mut family = BTreeSet::from_iter(roots);
-        loop {
-            let size = family.len();
-            for (pid, entry) in &self.0 {
-                if family.contains(&entry.parent) {
-                    family.insert(*pid);
-                }
-            }
-            if family.len() == size {
-                return family;
+        let (mut family, mut open) = (BTreeSet::new(), Vec::from_iter(roots));
+        while let Some(pid) = open.pop() {
+            if family.insert(pid) {
+                open.extend(self.children.get(&pid).into_iter().flatten());
             }
         }
+        family
     }
 
     pub(crate) fn cpu_use(&self, pids: &BTreeSet<u32>) -> CpuUse {
-        let entries = || pids.iter().filter_map(|pid| self.0.get(pid));
+        let entries = || pids.iter().filter_map(|pid| self.entries.get(pid));
         let ticks: u64 = entries().map(|entry| entry.ticks).sum();
         CpuUse {
             time: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),

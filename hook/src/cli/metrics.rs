@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use allocator_lib::{DeviceState, DeviceStatus, Event, LeaseStatus, MarkKind, Status, printable};
+use allocator_lib::{DeviceState, DeviceStatus, History, LeaseStatus, MarkKind, Status, printable};
 use anyhow::{Context as _, Result};
 
 use super::history::events::word;
-use super::history::users;
+use super::history::{self, users};
 use super::status::words::{self, Holders};
 use super::{Context, output};
 
@@ -50,13 +50,13 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let allocator = context.leases()?;
-    let (status, events) = (allocator.status()?, allocator.history()?);
+    let (status, history) = (allocator.status()?, history::read(&allocator)?);
     let mut gauges = Gauges::default();
     gauges.pools(&status);
     gauges.devices(&status);
     gauges.bookings(&status);
-    gauges.last_hour(&events);
-    gauges.last_day(&events, &status);
+    gauges.last_hour(&history);
+    gauges.last_day(&history, &status);
     let text = gauges.to_text();
     match args.output {
         Some(path) => {
@@ -145,18 +145,20 @@ impl Gauges {
     }
 
     fn pools(&mut self, status: &Status) {
-        for pool in &status.pools {
+        let mut queues = BTreeMap::<_, Vec<_>>::new();
+        for waiter in &status.waiting {
+            waiter.pools.iter().for_each(|pool| queues.entry(pool).or_default().push(waiter));
+        }
+        for (pool, devices) in words::by_pool(status) {
             let of_pool = ("pool", pool.name.as_str());
             let up = ("pool_up", "Whether the pool's discovery works.");
             self.set(up, &[of_pool, ("vendor", &pool.vendor)], pool.error.is_none().into());
             for state in STATES {
-                let is_in =
-                    |device: &&DeviceStatus| device.pool == pool.name && is_in(device, state);
-                let count = status.devices.iter().filter(is_in).count() as f64;
+                let count = devices.iter().filter(|device| is_in(device, state)).count() as f64;
                 let devices = ("devices", "Devices in each state.");
                 self.set(devices, &[of_pool, ("state", &state.to_string())], count);
             }
-            let queue = || status.waiting.iter().filter(|waiter| waiter.pools.contains(&pool.name));
+            let queue = || queues.get(&pool.name).into_iter().flatten();
             let waiting = ("waiting_requests", "Requests in the queue.");
             self.set(waiting, &[of_pool], queue().count() as f64);
             let waits = queue().map(|waiter| waiter.since.elapsed().unwrap_or_default().as_secs());
@@ -225,9 +227,9 @@ impl Gauges {
         }
     }
 
-    fn last_day(&mut self, events: &[Event], status: &Status) {
+    fn last_day(&mut self, history: &History, status: &Status) {
         let now = SystemTime::now();
-        for it in users::of(events, status, now - DAY..now, |_| true) {
+        for it in users::of(history.since(now - DAY), status, now - DAY..now, |_| true) {
             let labels = [("user", text(&it.user)), ("verified", &it.verified.to_string())];
             for (name, help, value) in [
                 ("user_held_seconds", "Device time held in the last day.", it.held_seconds),
@@ -240,9 +242,8 @@ impl Gauges {
         }
     }
 
-    fn last_hour(&mut self, events: &[Event]) {
-        let recent =
-            events.iter().filter(|event| !event.time.elapsed().is_ok_and(|age| age > HOUR));
+    fn last_hour(&mut self, history: &History) {
+        let recent = history.since(SystemTime::now() - HOUR);
         let words: Vec<_> = recent.map(|event| word(&event.kind)).collect();
         for event in EVENTS {
             let count = words.iter().filter(|word| **word == event).count() as f64;

@@ -4,6 +4,7 @@ pub(super) mod lapses;
 mod status;
 mod survey;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::discovery;
@@ -26,12 +27,16 @@ pub(super) fn sample(setup: &Setup, leases: &[LeaseId]) -> Result<(), StoreError
     let is_due = |lease: &&Lease| {
         lease.observed.as_ref().is_none_or(|seen| seen.at + interval(setup, lease) / 2 <= uptime())
     };
-    let due: Vec<_> = leases.iter().filter_map(|id| ledger.lease(id)).filter(is_due).collect();
+    let leases: BTreeSet<_> = leases.iter().collect();
+    let due: Vec<_> =
+        ledger.leases.iter().filter(|it| leases.contains(&it.id)).filter(is_due).collect();
+    let wanted: BTreeSet<_> =
+        due.iter().flat_map(|it| &it.devices).map(|it| (&it.pool, &it.id)).collect();
     let pools = setup.pools.iter().filter(|pool| due.iter().any(|lease| lease.uses(&pool.name)));
     let found =
         |pool| discovery::known(setup, pool).or_else(|| discovery::current(setup, pool).ok());
     let pools: Vec<_> = pools.filter_map(found).collect();
-    let is_wanted = |pool: &_, id: &_| due.iter().any(|lease| lease.holds(pool, id));
+    let is_wanted = |pool: &_, id: &_| wanted.contains(&(pool, id));
     let samples = Survey::take(setup, &ledger, &pools, is_wanted).samples(setup, &ledger, due);
     if samples.is_empty() {
         return Ok(());
@@ -42,8 +47,9 @@ pub(super) fn sample(setup: &Setup, leases: &[LeaseId]) -> Result<(), StoreError
 }
 
 fn record(ledger: &mut Ledger, samples: &[(LeaseId, Sample)]) {
-    for (id, sample) in samples {
-        if let Some(lease) = ledger.lease_mut(id) {
+    let samples: BTreeMap<_, _> = samples.iter().map(|(id, sample)| (id, sample)).collect();
+    for lease in &mut ledger.leases {
+        if let Some(sample) = samples.get(&lease.id) {
             let observed = lease.observed.get_or_insert_default();
             observed.add(sample);
             // The next time that it is idle for too long is news again.

@@ -79,8 +79,9 @@ impl Look {
         mut status: Status,
     ) -> Status {
         let (ledger, now) = (&state.ledger, uptime());
+        let leases: BTreeMap<_, _> = ledger.leases.iter().map(|lease| (&lease.id, lease)).collect();
         for lease in &mut status.leases {
-            let Some(seen) = ledger.lease(&lease.lease).and_then(|it| it.observed.as_ref()) else {
+            let Some(seen) = leases.get(&lease.lease).and_then(|it| it.observed.as_ref()) else {
                 continue;
             };
             [lease.observed_seconds, lease.used_seconds, lease.idle_seconds] =
@@ -91,7 +92,7 @@ impl Look {
         for device in &mut status.devices {
             self.add_figures(device);
             for id in device.leases.iter().filter(|_| !device.pids.is_empty()) {
-                let find = || self.0.members(setup, ledger, ledger.lease(id)?);
+                let find = || self.0.members(setup, ledger, leases.get(id)?);
                 members.entry(id.clone()).or_insert_with(find);
             }
             self.add_processes(device, &members, &mut users);

@@ -35,13 +35,13 @@ impl Survey {
         pools: &[PoolDevices],
         is_wanted: impl Fn(&PoolName, &DeviceId) -> bool + Sync,
     ) -> Self {
+        let worked_on = ledger.leases.iter().filter(|it| !is_held(it)).flat_map(|it| &it.devices);
+        let worked_on: BTreeSet<_> = worked_on.map(|it| (&it.pool, &it.id)).collect();
         let of_pool = |pool: &&PoolDevices| {
-            let is_worked_on =
-                |id| ledger.leases.iter().any(|it| !is_held(it) && it.holds(&pool.name, id));
             let asked = pool.devices().iter().enumerate().filter(|(position, it)| {
                 is_wanted(&pool.name, &it.id)
                     && pool.fault(*position).is_none()
-                    && !is_worked_on(&it.id)
+                    && !worked_on.contains(&(&pool.name, &it.id))
             });
             let looking = !ledger.leases.iter().any(|lease| lease.uses(&pool.name));
             let answer = ask(setup, pool, asked.map(|(_, it)| it.clone()).collect(), looking);

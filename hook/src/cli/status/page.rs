@@ -3,7 +3,7 @@
 use allocator_lib::{DeviceState, DeviceStatus, Mark, PoolStatus, Status, age, printable};
 
 use super::tables;
-use super::words::{Holders, UNVERIFIED, has_unverified};
+use super::words::{Holders, UNVERIFIED, by_pool, has_unverified};
 use crate::cli::output::{self, BAD, BOLD, DIM, WARNING};
 
 pub(super) fn page(status: &Status, wide: bool) -> String {
@@ -14,8 +14,7 @@ pub(super) fn page(status: &Status, wide: bool) -> String {
         format!("{heading}\n{table}").trim_end().to_owned()
     };
     let mut sections = Vec::new();
-    for pool in &status.pools {
-        let devices: Vec<_> = status.devices.iter().filter(|d| d.pool == pool.name).collect();
+    for (pool, devices) in by_pool(status) {
         // Where room counts, a model that all have is named once.
         let model = devices.first().and_then(|first| first.model.as_ref()).filter(|model| {
             width.is_some() && devices.iter().all(|it| it.model.as_ref() == Some(model))

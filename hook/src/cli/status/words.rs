@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use allocator_lib::{
-    Booking, DeviceProcess, DeviceState, DeviceStatus, LeaseId, LeaseStatus, Priority, Status,
-    WaiterStatus, span,
+    Booking, DeviceProcess, DeviceState, DeviceStatus, LeaseId, LeaseStatus, PoolStatus, Priority,
+    Status, WaiterStatus, span,
 };
 use bytesize::ByteSize;
 use jiff::Timestamp;
@@ -45,6 +45,15 @@ impl<'a> Holders<'a> {
     pub(in crate::cli) fn of(&self, device: &DeviceStatus) -> Vec<&'a LeaseStatus> {
         device.leases.iter().filter_map(|id| self.0.get(id).copied()).collect()
     }
+}
+
+/// Each pool, with its devices.
+pub(in crate::cli) fn by_pool(
+    status: &Status,
+) -> impl Iterator<Item = (&PoolStatus, Vec<&DeviceStatus>)> {
+    let mut devices = BTreeMap::<_, Vec<_>>::new();
+    status.devices.iter().for_each(|device| devices.entry(&device.pool).or_default().push(device));
+    status.pools.iter().map(move |pool| (pool, devices.remove(&pool.name).unwrap_or_default()))
 }
 
 /// `ann`, or `ann?` if anyone could have typed that.

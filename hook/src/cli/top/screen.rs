@@ -93,22 +93,20 @@ impl View {
     }
 
     fn summary(&self) -> Row {
-        let Status { pools, devices, waiting, .. } = &self.status;
         let mut row = vec![
             Cell::styled("devlease", BOLD),
             Cell::new(format_args!("  {}", moment(SystemTime::now()))),
         ];
-        for pool in pools {
-            let all = || devices.iter().filter(|device| device.pool == pool.name);
-            let free = all().filter(|device| device.state == DeviceState::Free).count();
+        for (pool, devices) in words::by_pool(&self.status) {
+            let free = devices.iter().filter(|device| device.state == DeviceState::Free).count();
             row.push(match pool.error {
                 Some(_) => Cell::styled(format_args!("  {}: unusable", pool.name), BAD),
                 None => {
-                    Cell::new(format_args!("  {}: {free} of {} free", pool.name, all().count()))
+                    Cell::new(format_args!("  {}: {free} of {} free", pool.name, devices.len()))
                 }
             });
         }
-        row.push(Cell::new(format_args!("  {} waiting", waiting.len())));
+        row.push(Cell::new(format_args!("  {} waiting", self.status.waiting.len())));
         row
     }
 
