@@ -5,6 +5,7 @@
 mod capped;
 mod fence;
 mod large_inputs;
+mod large_requests;
 mod least;
 mod nvidia;
 mod queue;
@@ -42,6 +43,7 @@ fn main() {
         ("burst", burst),
         ("growth", growth),
         ("long-config", long_config),
+        ("large-requests", large_requests::all),
         ("programming", programming),
         ("hand-over", queue::hand_over),
         ("queue", queue::long_queue),
