@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use allocator_lib::host::limiter::MEETING_PLACE;
 use allocator_lib::{Grant, LEASE_DIR, Node, files};
 use anyhow::{Context, Result};
 use devlease_vendors::cdi::{ContainerEdits, Device, Mount, Spec};
@@ -80,6 +81,10 @@ impl ClaimSpec {
         let link =
             |folder: &allocator_lib::Mount| symlink(self.path(), folder.host.join(Spec::LINK));
         lease_folder.try_for_each(link).context("cannot link the lease to its spec")?;
+        // Another claim of the container may mount its limiter's folder in this one's, which is read-only.
+        for folder in &folders {
+            files::make_dir(&folder.host.join(MEETING_PLACE), 0o755)?;
+        }
         let json = serde_json::to_vec_pretty(&spec)?;
         files::make_dir(&self.folder, 0o755)
             .and_then(|()| files::replace(&self.path(), &json, 0o644, |_| Ok(())))

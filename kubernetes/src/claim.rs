@@ -16,8 +16,8 @@ use crate::{DRIVER, names, quantity};
 /// One device of a claim, named as in the slices.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Choice {
-    /// The requests that it serves, as a container refers to them. Only sharers are more than one.
-    pub(crate) requests: Vec<String>,
+    /// The request that it serves, as a container refers to it.
+    pub(crate) request: String,
     pub(crate) pool: String,
     pub(crate) device: String,
     pub(crate) ip: Option<IpId>,
@@ -30,26 +30,6 @@ pub(crate) struct Share {
     pub(crate) memory: u64,
     /// Whether the claim has asked for that memory, and so is held to it.
     pub(crate) is_named: bool,
-}
-
-impl Choice {
-    /// A lease has a device only once, so requests that share the same one add up.
-    fn absorb(&mut self, other: Self) -> Result<()> {
-        let Self { requests, device, .. } = &other;
-        let advice = format!("Add the constraint distinctAttribute: {DRIVER}/id to the claim");
-        ensure!(
-            !self.requests.contains(&requests[0]),
-            "the scheduler has given request {:?} the device {device} twice. {advice}",
-            requests[0]
-        );
-        ensure!(self.ip == other.ip, "its requests want different IP on {device}. {advice}");
-        self.share = self.share.zip(other.share).map(|(ours, theirs)| Share {
-            memory: ours.memory.saturating_add(theirs.memory),
-            is_named: ours.is_named || theirs.is_named,
-        });
-        self.requests.extend(other.requests);
-        Ok(())
-    }
 }
 
 /// Whether the claim has any of this node's devices.
@@ -69,7 +49,7 @@ pub(crate) fn choices(claim: &ResourceClaim) -> Result<Vec<Choice>> {
              its holders. Take adminAccess out of the claim"
         );
         Ok(Choice {
-            requests: vec![request.to_owned()],
+            request: request.to_owned(),
             pool: result.pool.clone(),
             device: result.device.clone(),
             ip: ip_for(allocation, [request, &result.request])?,
@@ -79,10 +59,14 @@ pub(crate) fn choices(claim: &ResourceClaim) -> Result<Vec<Choice>> {
     let mut choices = Vec::<Choice>::new();
     for next in ours(allocation).map(choice) {
         let next = next?;
-        match choices.iter_mut().find(|it| it.pool == next.pool && it.device == next.device) {
-            Some(earlier) => earlier.absorb(next)?,
-            None => choices.push(next),
-        }
+        // A lease has a device only once, with one share and one limit.
+        ensure!(
+            choices.iter().all(|it| (&it.pool, &it.device) != (&next.pool, &next.device)),
+            "the scheduler has given it the device {} twice. Add the constraint \
+             distinctAttribute: {DRIVER}/id to the claim, or use a claim for each share",
+            next.device
+        );
+        choices.push(next);
     }
     Ok(choices)
 }
@@ -176,7 +160,7 @@ mod tests {
 
     fn summary(claim: &ResourceClaim) -> Vec<String> {
         let line =
-            |it: Choice| format!("{}={}", it.requests[0], it.ip.as_ref().map_or("", IpId::as_str));
+            |it: Choice| format!("{}={}", it.request, it.ip.as_ref().map_or("", IpId::as_str));
         choices(claim).unwrap().into_iter().map(line).collect()
     }
 
@@ -243,20 +227,15 @@ mod tests {
     }
 
     #[test]
-    fn two_requests_on_one_device_add_up() {
-        let named = ("a", json!({"slots": "1", "memory": "5"}), ["1", "5"]);
-        let choices = sharing(&[named, ("b", json!({"slots": "1"}), ["1", "20"])]).unwrap();
-        let [Choice { requests, share, .. }] = &choices[..] else { panic!("{choices:?}") };
-        assert_eq!(requests, &["a", "b"]);
-        assert_eq!(*share, Some(Share { memory: 25, is_named: true }));
-    }
-
-    #[test]
-    fn several_slots_of_one_device_for_one_request_are_refused() {
-        let request = |slots| ("a", json!({"slots": slots}), [slots, "20"]);
+    fn several_slots_of_one_device_for_one_claim_are_refused() {
+        let request = |name, slots| (name, json!({"slots": slots}), [slots, "20"]);
         let refusal = |requests: &[_]| sharing(requests).unwrap_err().to_string();
-        assert!(refusal(&[request("2")]).contains("only one of a device's slots"));
-        assert!(refusal(&[request("1"), request("1")]).contains("distinctAttribute"));
+        assert!(refusal(&[request("a", "2")]).contains("only one of a device's slots"));
+        for second in ["a", "b"] {
+            assert!(
+                refusal(&[request("a", "1"), request(second, "1")]).contains("distinctAttribute")
+            );
+        }
     }
 
     #[test]

@@ -91,7 +91,7 @@ async fn prepare(host: Arc<Host>, client: Client, claim: ClaimRef) -> Result<Vec
     let found = fetch(client, &claim).await?.context("the claim no longer exists")?;
     let choices = claim::choices(&found)?;
     let device = |(choice, id): (Choice, String)| Device {
-        request_names: choice.requests,
+        request_names: vec![choice.request],
         pool_name: choice.pool,
         device_name: choice.device,
         cdi_device_ids: vec![id],

@@ -25,7 +25,7 @@ use crate::model::{LEASE_DIR, Lease, MountEdit, OwnCgroup, Process};
 
 const SHM: &str = "/dev/shm";
 /// The folder for sockets: in the limiter's own folder, and in a container's [`LEASE_DIR`].
-pub(crate) const MEETING_PLACE: &str = "limiter";
+pub const MEETING_PLACE: &str = "limiter";
 /// The file system that becomes a container's [`SHM`], beside that.
 const NEW_SHM: &str = "shm";
 /// What `statvfs` calls a mount that follows no link. Before Linux 5.10, asking for one does nothing.

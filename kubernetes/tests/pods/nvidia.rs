@@ -121,10 +121,13 @@ fn a_sharer_is_held_to_its_memory_by_a_daemon_that_goes_with_its_claim() {
     cluster.configure("mps", &format!("[pools.mps]\n{keys}"));
     cluster.apply(&[class("mps", "mps")]);
     let script = "echo $(cat $CUDA_MPS_PIPE_DIRECTORY/control; ls /dev/shm)";
-    for (pod, memory) in [("mps-10", "10Gi"), ("mps-20", "20Gi")] {
-        let request = taking("card", "mps", json!({"slots": 1, "memory": memory}));
-        cluster.apply(&pod_with(pod, &[json!({"requests": [request]})], script));
-    }
+    let share = |memory| json!({"requests": [taking("card", "mps", json!({"slots": 1, "memory": memory}))]});
+    cluster.apply(&pod_with("mps-10", &[share("10Gi")], script));
+    // The last claim's folder is the container's /run/devlease.
+    cluster.configure("beside", &host.static_pool("beside", 1));
+    cluster.apply(&[class("beside", "beside")]);
+    let other = json!({"requests": [crate::workload::request("card", "beside")]});
+    cluster.apply(&pod_with("mps-20", &[share("20Gi"), other], script));
     assert_eq!(cluster.output("mps-10"), "10240M allowed cuda.shm");
     assert_eq!(cluster.output("mps-20"), "20480M allowed cuda.shm");
     let enforced =

@@ -107,14 +107,16 @@ fn a_card_that_is_taken_keeps_no_pod_from_the_others() {
     // Without slots, memory only selects.
     assert_eq!(outputs.each_ref().map(|it| &it[5..]), ["", " 50000000000", " 50000000000"]);
 
-    // Two containers' requests get the same card, and so one slot in the store.
-    let part = |name| taking(name, "row", json!({"slots": 1, "memory": "10G"}));
-    let mut objects = pod_with("row-3", &[json!({"requests": [part("a"), part("b")]})], "");
-    let using = |request| container(request, LOOK, json!([{"name": "c0", "request": request}]));
-    objects[1]["spec"]["containers"] = json!([using("a"), using("b")]);
+    // Two containers of a pod have a share each, by a claim each.
+    let part = json!({"requests": [taking("card", "row", json!({"slots": 1, "memory": "10G"}))]});
+    let mut objects = pod_with("row-3", &[part.clone(), part], "");
+    let using = |claim| container(claim, LOOK, json!([{"name": claim}]));
+    let pod = objects.last_mut().unwrap();
+    pod["spec"]["containers"] = json!([using("c0"), using("c1")]);
     cluster.apply(&objects);
-    let [a, b] = ["a", "b"].map(|name| cluster.output_of("row-3", name));
-    assert!(a == b && a.ends_with(" 20000000000"), "{a}, {b}");
+    for output in ["c0", "c1"].map(|name| cluster.output_of("row-3", name)) {
+        assert!(output.ends_with(" 10000000000"), "{output}");
+    }
     cluster.delete(&["row-0", "row-1", "row-2", "row-3"]);
 }
 
