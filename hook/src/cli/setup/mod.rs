@@ -32,7 +32,7 @@ use crate::engines::Engine;
   devlease setup --dry-run
   devlease setup --yes docker podman")]
 pub(super) struct Args {
-    /// Only these engines [default: all that are installed]
+    /// Only these engines, other than runc [default: all that are installed]
     #[arg(value_name = "ENGINE", ignore_case = true)]
     engines: Vec<Engine>,
     /// Don't ask

@@ -73,8 +73,13 @@ impl Survey {
         }
         if chosen.is_empty() {
             let place = Place::new(Some(engine), engine.default_path())?;
-            let is_special = engine.special_default(&place.path)?.is_some();
-            chosen.push((place, if is_special { Way::Wrapper } else { Way::DefaultWrapper }));
+            let way = match engine.special_default(&place.path)? {
+                Some(_) => Way::Wrapper,
+                // Its options keep-groups and --cgroups=disabled need crun, under that name.
+                None if engine == Engine::Podman => Way::Hooks,
+                None => Way::DefaultWrapper,
+            };
+            chosen.push((place, way));
         }
         for (place, way) in chosen {
             if engine == Engine::Docker {
@@ -148,7 +153,13 @@ impl Step {
             let dockerd = match engine {
                 Engine::Docker => match Dockerd::find(&place.path)? {
                     Some(dockerd) => Some(reloaded(dockerd)?),
-                    None => return awaiting("it isn't running", "start"),
+                    None => {
+                        let what = format!(
+                            "it isn't running. If its unit passes --add-runtime or --default-runtime, \
+                             move those to daemon.json, or undo this with {undo}"
+                        );
+                        return awaiting(&what, "start");
+                    }
                 },
                 _ => None,
             };
