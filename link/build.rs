@@ -28,7 +28,7 @@ fn main() -> io::Result<()> {
     if variable("CARGO_CFG_TARGET_ENV") == "gnu" {
         link_statically(&out)?;
     }
-    if variable("PROFILE") == "release" {
+    if variable("PROFILE") == "release" && reads_scripts() {
         gather_hot_code(&out)?;
     }
     Ok(())
@@ -40,6 +40,8 @@ fn link_statically(out: &Path) -> io::Result<()> {
     let has = |file| compiler(&[&format!("-print-file-name={file}")]).starts_with('/');
     if !["libc.a", "rcrt1.o"].into_iter().all(has) {
         println!("cargo::warning=the programs will start more quickly with glibc-static installed");
+        // Cargo takes a missing file for a changed one, and so has the next build look again.
+        println!("cargo::rerun-if-changed={}", out.join("libc.a").display());
         return Ok(());
     }
     for (name, archives) in LIBRARIES {
@@ -71,6 +73,12 @@ fn gather_hot_code(out: &Path) -> io::Result<()> {
     )?;
     link_with(&format!("-T{}", script.display()));
     Ok(())
+}
+
+/// GNU ld and lld do. mold and gold lack the commands.
+fn reads_scripts() -> bool {
+    let choices = variable("CARGO_ENCODED_RUSTFLAGS") + &variable("RUSTC_LINKER");
+    !["mold", "gold"].iter().any(|name| choices.contains(name))
 }
 
 fn link_with(argument: &str) {
