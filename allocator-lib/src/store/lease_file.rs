@@ -1,6 +1,6 @@
 //! The files that tell a holder about its lease: `lease.json`, `env` and `notice`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -63,8 +63,13 @@ pub(crate) fn write<'a>(
     devices: impl Iterator<Item = (&'a str, &'a Device)>,
     grant: &Grant,
 ) -> io::Result<()> {
+    let mut places = HashMap::<_, Vec<_>>::new();
+    for (place, node) in grant.nodes.iter().enumerate() {
+        places.entry(&node.host).or_default().push(place);
+    }
     let entry = |(leased, (vendor, device)): (&LeasedDevice, (&str, &Device))| {
-        let own = grant.nodes.iter().filter(|node| device.nodes.contains(&node.host));
+        let own = device.nodes.iter().filter_map(|node| places.get(node)).flatten();
+        let own = BTreeSet::from_iter(own).into_iter().map(|place| &grant.nodes[*place]);
         Entry {
             pool: leased.pool.clone(),
             id: leased.id.clone(),

@@ -1,6 +1,8 @@
 //! The applier that writes a grant into a spec.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use allocator_lib::host::is_host_root;
 use allocator_lib::{Grant, Hook, Mount, Node};
@@ -18,17 +20,29 @@ pub(crate) fn write(mut journal: Journal<'_>, grant: &Grant, hook: &OwnHook) -> 
     let privileged = is_host_root();
     let mut namespaces = items(journal.json(), "/linux/namespaces").iter();
     let makes_nodes = privileged && !namespaces.any(|namespace| namespace["type"] == "user");
+    // Only a path that the spec has already is sought, since a grant can have thousands.
+    let paths = |list, key| -> BTreeSet<PathBuf> {
+        items(journal.json(), list)
+            .iter()
+            .filter_map(|it| it[key].as_str())
+            .map(Into::into)
+            .collect()
+    };
+    let bound = if makes_nodes { BTreeSet::new() } else { paths("/mounts", "destination") };
+    let made = paths("/linux/devices", "path");
     for node in &grant.nodes {
-        if !makes_nodes {
+        if bound.contains(&node.container) {
             // The engine may have bound it already, and runc would open that to bind it again.
             journal.remove("/mounts", |it| it["destination"].as_str() == node.container.to_str());
         }
         // A runtime that can't make nodes binds the host's, and looks for them at the same path.
-        if makes_nodes || node.host == node.container {
+        if !makes_nodes && node.host != node.container {
+            journal.push("/mounts", mount(&node_as_mount(node)))?;
+        } else if made.contains(&node.container) {
             let same = |device: &Value| device["path"].as_str() == node.container.to_str();
             journal.put("/linux/devices", device(node), same)?;
         } else {
-            journal.push("/mounts", mount(&node_as_mount(node)))?;
+            journal.push("/linux/devices", device(node))?;
         }
         if privileged {
             journal.push("/linux/resources/devices", rule(node))?;

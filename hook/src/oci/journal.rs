@@ -48,7 +48,10 @@ impl<'a> Journal<'a> {
 
     /// Adds `new` at the end of the list at `at`.
     pub(crate) fn push(&mut self, at: &str, new: impl Serialize) -> Result<()> {
-        self.put(at, new, |_| false)
+        let new = serde_json::to_value(new)?;
+        self.list(at)?.push(new.clone());
+        self.note_item(at, None, new);
+        Ok(())
     }
 
     /// Puts `new` in place of the last item of the list that is the `same`, or else at its end.
@@ -68,8 +71,12 @@ impl<'a> Journal<'a> {
                 None
             }
         };
-        self.changes.push(Change { at: at.into(), item: true, old, new: Some(new), index: None });
+        self.note_item(at, old, new);
         Ok(())
+    }
+
+    fn note_item(&mut self, at: &str, old: Option<Value>, new: Value) {
+        self.changes.push(Change { at: at.into(), item: true, old, new: Some(new), index: None });
     }
 
     /// Takes the `unwanted` items out of the list at `at`, if there is one.
