@@ -71,10 +71,19 @@ pub(super) fn known(setup: &Setup, pool: &Pool) -> Option<PoolDevices> {
 
 /// Like [`known`], but also from before the pool's settings changed.
 pub(super) fn former(setup: &Setup, pool: &Pool) -> Option<PoolDevices> {
+    former_less(setup, pool, None)
+}
+
+/// Like [`former`], but those that are `taken` may be left out.
+pub(super) fn former_less(
+    setup: &Setup,
+    pool: &Pool,
+    taken: Option<&Arc<Taken>>,
+) -> Option<PoolDevices> {
     if pool.vendor.never_blocks() {
-        return current(setup, pool).ok();
+        return find(setup, pool, Purpose::Look, taken).ok();
     }
-    Some(describe(pool, cached(setup, pool)?.inventory))
+    Some(describe_rest(pool, cached(setup, pool)?.inventory, taken))
 }
 
 /// The pool with these devices, which are not fresh from its vendor.

@@ -2,16 +2,23 @@
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::discovery;
 use super::setup::Setup;
 use crate::model::{Device, DeviceId, NodeNumber, PoolDevices, are_one_device};
+use crate::store::Taken;
 use crate::vendor::{Pool, VendorError};
 
 /// Refuses a pool that has a device of another. A pool that was never discovered has no leases, and
-/// is compared with this one when it is.
-pub(super) fn check(setup: &Setup, pool: &Pool, ours: &PoolDevices) -> Result<(), VendorError> {
-    check_against(setup, pool, ours, setup.pools.iter())
+/// is compared with this one when it is. Devices that are `taken` are held under any name.
+pub(super) fn check(
+    setup: &Setup,
+    pool: &Pool,
+    ours: &PoolDevices,
+    taken: &[Arc<Taken>],
+) -> Result<(), VendorError> {
+    check_against(setup, pool, ours, setup.pools.iter(), taken)
 }
 
 /// What [`check`] says of each pool. `found` has their current devices, where those are known.
@@ -27,7 +34,8 @@ pub(super) fn check_all(setup: &Setup, found: &[Option<&PoolDevices>]) -> Vec<Op
     }
     let verdict = |(pool, ours): (&Pool, &Option<&PoolDevices>)| {
         let near: BTreeSet<_> = parts((*ours)?).flat_map(|part| &pools_with[&part]).collect();
-        check_against(setup, pool, (*ours)?, near.into_iter().map(|it| &setup.pools[*it])).err()
+        check_against(setup, pool, (*ours)?, near.into_iter().map(|it| &setup.pools[*it]), &[])
+            .err()
     };
     setup.pools.iter().zip(found).map(verdict).collect()
 }
@@ -51,6 +59,7 @@ fn check_against<'a>(
     pool: &Pool,
     ours: &PoolDevices,
     others: impl Iterator<Item = &'a Pool>,
+    taken: &[Arc<Taken>],
 ) -> Result<(), VendorError> {
     // A pool of licences needs no look at the others.
     if parts(ours).next().is_none() {
@@ -60,7 +69,8 @@ fn check_against<'a>(
     // Discovery has taken a guarded pool's devices out of the others.
     let alike = others.filter(|it| it.vendor.is_guarded() == pool.vendor.is_guarded());
     for other in alike.filter(|other| other.name != pool.name) {
-        let former = discovery::former(setup, other);
+        let former =
+            discovery::former_less(setup, other, taken.iter().find(|it| *it.pool() == other.name));
         let Some(former) = former.filter(|theirs| index.common_device(theirs).is_some()) else {
             continue;
         };

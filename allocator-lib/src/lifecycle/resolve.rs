@@ -169,10 +169,11 @@ fn devices(
     } else {
         discovery::for_lease(setup, pool, means.taken.iter().find(|it| *it.pool() == pool.name))
     };
-    let error = match found.and_then(|it| overlap::check(setup, pool, &it).map(|()| it)) {
-        Ok(found) => return Ok(seen::with_unplugged(setup, pool, found)),
-        Err(error) => error,
-    };
+    let error =
+        match found.and_then(|it| overlap::check(setup, pool, &it, means.taken).map(|()| it)) {
+            Ok(found) => return Ok(seen::with_unplugged(setup, pool, found)),
+            Err(error) => error,
+        };
     let last_known = match (earlier, cordon_on(setup, &claim.pool)) {
         (Some(earlier), _) => earlier.clone(),
         (None, Some(cordon)) => discovery::former(setup, pool)

@@ -4,8 +4,9 @@ use super::facts::Facts;
 use super::liveness;
 use super::setup::Setup;
 use crate::host::clock::uptime;
+use crate::host::fence::Gates;
 use crate::host::wake;
-use crate::model::{Lease, LeaseId, State, Waiter};
+use crate::model::{Lease, LeaseId, State};
 use crate::schedule::{Decision, Wait, queue, schedule};
 use crate::store::{self, Focus, StoreError, Transaction, records};
 
@@ -34,13 +35,16 @@ pub(super) fn commit_lease(
     mut transaction: Transaction<'_>,
     lease: &Lease,
 ) -> Result<(), StoreError> {
-    let competes = |waiter: &Waiter| {
-        waiter.pools().any(|pool| lease.uses(pool)) || (waiter.binds() && lease.numa.is_some())
-    };
-    if transaction.state.ledger.waiting.iter().any(competes) {
+    if has_rivals(&transaction.state, lease) {
         return commit(setup, transaction, &[]);
     }
     transaction.save_ledger()
+}
+
+fn has_rivals(state: &State, lease: &Lease) -> bool {
+    state.ledger.waiting.iter().any(|waiter| {
+        waiter.pools().any(|pool| lease.uses(pool)) || (waiter.binds() && lease.numa.is_some())
+    })
 }
 
 /// Changes a lease and its record, if it is still there and `change` returns true. Returns that.
@@ -51,11 +55,15 @@ pub(super) fn change_lease(
 ) -> Result<bool, StoreError> {
     let mut transaction = store::lock_part(&setup.store, &Focus::lease(id).and_rivals())?;
     let Some(lease) = transaction.state.ledger.lease_mut(id) else { return Ok(false) };
+    let before = lease.clone();
     if !change(lease) {
         return Ok(false);
     }
     let lease = lease.clone();
     records::write(&setup.store, &lease)?;
+    if Gates::are_alike_for(&before, &lease) && !has_rivals(&transaction.state, &lease) {
+        return transaction.save_ledger_alone().map(|()| true);
+    }
     commit_lease(setup, transaction, &lease).map(|()| true)
 }
 

@@ -36,7 +36,8 @@ impl Drop for Lock {
 }
 
 impl<'a> Transaction<'a> {
-    pub(super) fn new(store: &'a Store, state: State, lock: Lock) -> Self {
+    pub(super) fn new(store: &'a Store, mut state: State, lock: Lock) -> Self {
+        state.ledger.note_joiners();
         let belongings = Belongings::of(&state.ledger.leases);
         Self { store, belongings, state, unread: None, _lock: lock }
     }
@@ -51,6 +52,14 @@ impl<'a> Transaction<'a> {
 
     /// Also brings the host in step with it.
     pub(crate) fn save_ledger(&mut self) -> Result<(), StoreError> {
+        self.save_ledger_alone()?;
+        crash_point("fence-behind-ledger");
+        self.reconcile();
+        Ok(())
+    }
+
+    /// For a change that the fence doesn't go by.
+    pub(crate) fn save_ledger_alone(&mut self) -> Result<(), StoreError> {
         let ledger = &mut self.state.ledger;
         if let Some(unread) =
             self.unread.as_ref().filter(|_| self.belongings.exceed(&ledger.leases))
@@ -62,10 +71,7 @@ impl<'a> Transaction<'a> {
             self.unread = None;
         }
         self.belongings.reduce_to(ledger);
-        ledger::write(self.store, ledger, self.unread.as_ref())?;
-        crash_point("fence-behind-ledger");
-        self.reconcile();
-        Ok(())
+        ledger::write(self.store, ledger, self.unread.as_ref())
     }
 
     /// Without a fence, leases work all the same.

@@ -63,6 +63,7 @@ pub(crate) fn long_queue() {
 pub(crate) fn other_pool() {
     const MANY: usize = 1000;
     let [calm, busy] = [(); 2].map(|()| Rig::with_devices(NO_OP, MANY).with_pool("other", 61, 8));
+    let small = Rig::new(NO_OP, "").with_pool("other", 61, 8);
     let holder = Holder::start();
     for index in 0..MANY {
         let bundle = busy.bundle("filler", "cam");
@@ -76,7 +77,7 @@ pub(crate) fn other_pool() {
         run.arg(bundle).arg(format!("waiter{index}")).spawn().expect("a waiter")
     };
     let mut waiters: Vec<Child> = bundles.iter().enumerate().map(join).collect();
-    let asking = [&calm, &busy].map(|rig| rig.bundle("asking", "other"));
+    let asking = [&calm, &busy, &small].map(|rig| rig.bundle("asking", "other"));
     let mut slowest = Duration::ZERO;
     while busy.count("waiting") < MANY {
         slowest = slowest.max(busy.time_create(&asking[1]));
@@ -86,9 +87,13 @@ pub(crate) fn other_pool() {
     let queued = began.elapsed();
     std::thread::sleep(SETTLING);
     let memory: u64 = waiters.iter().map(own_kilobytes).sum();
-    let [alone, beside] =
-        medians(100, [&|| calm.time_create(&asking[0]), &|| busy.time_create(&asking[1])]);
-    println!("a create beside a pool with {MANY} devices held and {MANY} waiters, against none");
+    let time = |rig: &Rig, at: usize| rig.time_create(&asking[at]);
+    let [idle, beside, alone] =
+        medians(100, [&|| time(&calm, 0), &|| time(&busy, 1), &|| time(&small, 2)]);
+    println!(
+        "a create beside a pool with {MANY} devices held and {MANY} waiters, against no such pool"
+    );
+    report("with that pool idle", idle, alone, None);
     report("once they have queued", beside, alone, Some(3.0));
     report("the slowest while they all arrive at once", slowest, alone, None);
 

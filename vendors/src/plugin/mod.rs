@@ -191,7 +191,7 @@ impl Vendor for Plugin {
         claim: &Claim,
     ) -> Result<Vec<DeviceId>> {
         let offer = protocol::offer(free, count, claim);
-        Ok(self.ask(call, Verb::Choose, offer, |answer| decode::<Choice>(answer))?.ids)
+        Ok(self.ask(call, Verb::Choose, offer, decode::<Choice>)?.ids)
     }
 
     fn holds(&self, call: &Call, device: &Device, ip: &Ip) -> Result<Option<bool>> {

@@ -95,6 +95,12 @@ impl<'a> Gates<'a> {
         gates
     }
 
+    /// Whether a lease's change leaves them as they are.
+    pub(crate) fn are_alike_for(before: &Lease, after: &Lease) -> bool {
+        (before.state(), end_of(before)) == (after.state(), end_of(after))
+            && (&before.access, &before.devices) == (&after.access, &after.devices)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.devices.is_empty()
     }

@@ -7,20 +7,22 @@ use crate::lifecycle::setup::Setup;
 use crate::model::{Claim, Count, Request, State, Waiter};
 use crate::store::{self, Taken};
 
-/// The devices that can be left out of the pools of `request`. A grant of others is sound without them.
+/// The devices that can be left out of their pools. A grant of others is sound without them.
 pub(super) fn taken(setup: &Setup, waiter: &Waiter, request: &Request) -> Vec<Arc<Taken>> {
-    // A process of the host sees every node, so its vendor must number them all.
-    if waiter.owner.is_on_host() {
-        return Vec::new();
-    }
-    // Others may be better served by what a dead holder has.
+    // Others may be better served by what a dead holder has, and a model is matched against all.
     let takes_any = |claim: &Claim| {
-        let is_choosy = !claim.ids.is_empty() || claim.ip.is_some() || claim.portion().is_some();
+        let is_choosy = !claim.ids.is_empty()
+            || claim.ip.is_some()
+            || claim.model.is_some()
+            || claim.portion().is_some();
         claim.count == Count::Exactly(1) && !is_choosy && !claim.optional
     };
     let is_needless = |taken: &Taken| {
-        request.claims.iter().filter(|claim| claim.pool == *taken.pool()).all(takes_any)
-            && setup.pool(taken.pool()).is_some_and(|pool| pool.policy.max_per_user.is_none())
+        let is_capped = setup.pool(taken.pool()).is_none_or(|it| it.policy.max_per_user.is_some());
+        // A process of the host sees every node, so its vendor must number them all.
+        let needs_all = is_capped || taken.has_queue || waiter.owner.is_on_host();
+        let mut claims = request.claims.iter().filter(|claim| claim.pool == *taken.pool());
+        claims.all(|claim| !needs_all && takes_any(claim))
     };
     store::taken(&setup.store).into_iter().filter(is_needless).map(Arc::new).collect()
 }

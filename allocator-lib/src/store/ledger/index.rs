@@ -18,11 +18,12 @@ pub(super) struct Index {
     pub(super) around: [u64; 2],
     pools: Vec<PoolName>,
     /// The words of each lease, which end with its length.
+    #[serde(with = "in_base64")]
     words: Vec<Word>,
 }
 
 /// A [`Kind`] in the lowest bits, and a value above them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Word(u64);
 
 #[derive(Clone, Copy)]
@@ -178,4 +179,23 @@ fn is_ordinary(lease: &Lease) -> bool {
         && access.cgroup_ids().all(|id| id.leading_zeros() >= KIND_BITS)
         && (needs_no_numbers || devices.iter().all(|it| !it.numbers.is_empty()));
     lease.state() == LeaseState::Active && !has_ties && is_plainly_held
+}
+
+/// As JSON's numbers, a thousand leases' words would take half a millisecond at each look.
+mod in_base64 {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Word;
+
+    pub(super) fn serialize<S: Serializer>(words: &[Word], to: S) -> Result<S::Ok, S::Error> {
+        let bytes = Vec::from_iter(words.iter().map(|word| word.0.to_le_bytes()));
+        to.serialize_str(&BASE64_STANDARD.encode(bytes.as_flattened()))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Word>, D::Error> {
+        let bytes = BASE64_STANDARD.decode(<&str>::deserialize(from)?).map_err(D::Error::custom)?;
+        Ok(bytes.as_chunks().0.iter().map(|it| Word(u64::from_le_bytes(*it))).collect())
+    }
 }

@@ -53,7 +53,7 @@ pub(super) fn read_part(store: &Store, focus: &Focus) -> Option<(Ledger, Unread)
         .then_some((ledger, unread))
 }
 
-/// The devices that ordinary leases have now, in each pool where those are many and nobody waits.
+/// The devices that ordinary leases have now, in each pool where those are many.
 pub(crate) fn taken(store: &Store) -> Vec<Taken> {
     const MANY: usize = 32;
     // No lease is shorter, so most hosts are spared the look.

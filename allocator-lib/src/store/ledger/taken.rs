@@ -11,23 +11,24 @@ pub(crate) struct Taken {
     /// They are sorted.
     devices: Vec<Word>,
     pub(crate) numbers: Vec<NodeNumber>,
+    pub(crate) has_queue: bool,
 }
 
 impl Taken {
-    /// Those of each pool that has at least `least`, and no queue.
+    /// Those of each pool that has at least `least`.
     pub(super) fn of(index: &Index, least: usize) -> Vec<Self> {
         let mut all = Vec::<Self>::new();
         for (pool, entry) in index.entries().filter_map(|entry| Some((entry.pool?, entry))) {
             let position = all.iter().rposition(|it| it.pool == *pool).unwrap_or_else(|| {
-                all.push(Self { pool: pool.clone(), devices: Vec::new(), numbers: Vec::new() });
+                let has_queue = index.wanted.as_ref().is_none_or(|wanted| wanted.contains(pool));
+                let (devices, numbers) = Default::default();
+                all.push(Self { pool: pool.clone(), devices, numbers, has_queue });
                 all.len() - 1
             });
             all[position].devices.extend(entry.devices());
             all[position].numbers.extend(entry.numbers());
         }
-        let is_calm =
-            |pool: &PoolName| index.wanted.as_ref().is_some_and(|wanted| !wanted.contains(pool));
-        all.retain(|it| it.devices.len() >= least && is_calm(&it.pool));
+        all.retain(|it| it.devices.len() >= least);
         all.iter_mut().for_each(|it| it.devices.sort_unstable());
         all
     }
