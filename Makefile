@@ -27,7 +27,7 @@ test-k8s:
 
 test-vm:
 	scripts/setup vm
-	cargo build --locked -p devlease -p test-bundles --bins
+	cargo build --locked -p devlease -p devlease-nri -p test-bundles --bins
 	scripts/test-vm
 
 lint:
@@ -40,7 +40,7 @@ docs:
 bench: build
 	scripts/setup slurm
 	scripts/cargo-as-root bench --locked -p allocator-lib -p test-bundles --bench '*'
-	cargo test --locked --release -p allocator-lib --lib trace_is_replayed -- --ignored --nocapture
+	cargo test --locked --release -p allocator-lib --lib -- --ignored --nocapture trace_is_replayed growth_is_measured
 
 # DEVLEASE_BIN_DIR, an absolute path, names other programs than the checkout's.
 OPERATIONS = 1000000
@@ -59,5 +59,5 @@ package: build
 
 # With DIST=dist, it tests what `make package` has built.
 test-package:
-	scripts/setup test package lintian
+	scripts/setup test package lintian upgrade
 	scripts/test-package $(DIST)
