@@ -67,7 +67,7 @@ pub(super) fn is_stuck((lease, _): &Holding<'_>) -> bool {
     lease.ending.as_ref().is_some_and(|ending| ending.stage == Stage::Stuck)
 }
 
-/// What is asked of a device that suits a claim. The [`Groups`](super::groups::Groups) are those
+/// What is asked of a device that suits a claim. The [`Groups`](super::pool_view::Groups) are those
 /// for which the answer is known without asking, so a new rule here may need a word there.
 pub(super) struct Asked<'s, 'a> {
     pub(super) snapshot: &'s Snapshot<'a>,

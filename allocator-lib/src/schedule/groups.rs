@@ -4,27 +4,9 @@
 //! costs what is special in the pool, and a walk along the queue looks at each device about once.
 
 use super::availability::is_stuck;
-use super::device_set::DeviceSet;
-use super::pool_view::{Kept, Lending, PoolView};
+use super::pool_view::{Groups, Kept, PoolView};
 use super::snapshot::Snapshot;
 use crate::model::MarkKind;
-
-#[derive(Default)]
-pub(super) struct Groups {
-    /// Those with no mark, fault, booking, heir, slices or holder that is about to come back. The
-    /// next three are among these.
-    plain: DeviceSet,
-    /// Any request that they suit can have them.
-    pub(super) free: DeviceSet,
-    /// Their holders leave no room for anybody.
-    pub(super) held: DeviceSet,
-    /// They are kept for a waiter that no sharer may follow.
-    pub(super) kept: DeviceSet,
-    /// They wait for an operator, and for nothing else.
-    pub(super) cordoned: DeviceSet,
-    /// The best terms on which any of those is lent.
-    pub(super) lending: Lending,
-}
 
 impl Groups {
     /// The groups before anything is kept.

@@ -1,8 +1,5 @@
 //! Which devices suit a claim, whoever has them.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-
 use super::device_set::DeviceSet;
 use super::pool_view::PoolView;
 use crate::model::{Claim, Device, ResolvedClaim, is_same_part};
@@ -21,13 +18,6 @@ pub(crate) enum Mismatch<'a> {
     /// No build of the IP fits it, for this reason.
     Ip(&'a str),
 }
-
-/// What claims that name no device have asked for, and the devices that suit each.
-#[derive(Default)]
-pub(super) struct Suited(RefCell<BTreeMap<Wishes, DeviceSet>>);
-
-/// A model, a profile and a board, the least memory, and whether it is to share.
-type Wishes = ([Option<String>; 3], Option<u64>, bool);
 
 impl PoolView<'_> {
     /// The devices that suit a claim, whatever its IP.

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use super::compact::{Few, Sparse};
 use super::device_set::DeviceSet;
-use super::groups::Groups;
 use super::index::Index;
-use super::matching::Suited;
 use super::placement::Ranking;
 use super::snapshot::Snapshot;
 use super::tenure::{Leeway, Tenure};
@@ -19,6 +17,31 @@ use crate::model::{
 
 /// A lease, with one of its devices.
 pub(super) type Holding<'a> = (&'a Lease, &'a LeasedDevice);
+
+/// The devices that stand alike towards every request.
+#[derive(Default)]
+pub(super) struct Groups {
+    /// Those with no mark, fault, booking, heir, slices or holder that is about to come back. The
+    /// next three are among these.
+    pub(super) plain: DeviceSet,
+    /// Any request that they suit can have them.
+    pub(super) free: DeviceSet,
+    /// Their holders leave no room for anybody.
+    pub(super) held: DeviceSet,
+    /// They are kept for a waiter that no sharer may follow.
+    pub(super) kept: DeviceSet,
+    /// They wait for an operator, and for nothing else.
+    pub(super) cordoned: DeviceSet,
+    /// The best terms on which any of those is lent.
+    pub(super) lending: Lending,
+}
+
+/// What claims that name no device have asked for, and the devices that suit each.
+#[derive(Default)]
+pub(super) struct Suited(pub(super) RefCell<BTreeMap<Wishes, DeviceSet>>);
+
+/// A model, a profile and a board, the least memory, and whether it is to share.
+type Wishes = ([Option<String>; 3], Option<u64>, bool);
 
 /// A lease's place in the ledger, and how many devices it has in one pool.
 type Counted = (usize, usize);

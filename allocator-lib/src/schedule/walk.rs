@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use super::availability::When;
 use super::decision::{Decision, Plan, Question, Reason, Schedule, Shortage, Way};
-use super::groups::Groups;
 use super::keep::Claimed;
 use super::planner::Planner;
-use super::pool_view::PoolView;
+use super::pool_view::{Groups, PoolView};
 use super::snapshot::Snapshot;
 use super::{calendar, questions, unplugged, watch, way};
 use crate::model::{LeaseId, Waiter};
