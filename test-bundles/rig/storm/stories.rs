@@ -114,7 +114,8 @@ impl Worker<'_> {
 
     /// Books this worker's card in `lab`. Only the booker gets it, until the booking is cancelled.
     fn book(&mut self) {
-        let (card, name) = (format!("lab,id=l{}", self.index), self.new_name());
+        // devlease answers with the name in lower case.
+        let (card, name) = (format!("lab,id=l{}", self.index), self.new_name().to_lowercase());
         let booker = (!self.one_in(3)).then_some(ANN);
         let stranger = Way::Command(Some(ANN + 1));
         let request = format!("{card},for=1h");
