@@ -11,10 +11,10 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{env, process};
+use std::{env, process, thread};
 
 use allocator_lib::files::make_dir;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use devlease_config::load_socket;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
@@ -119,10 +119,14 @@ fn bind_both(main: &Path) -> Result<Vec<(UnixListener, Socket)>> {
 
 fn bind(path: &Path) -> Result<UnixListener> {
     if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) {
-        match UnixStream::connect(path) {
-            Ok(_) => bail!("a broker is listening there already"),
-            Err(_) => fs::remove_file(path)?,
-        }
+        // A worker that was forked just as its broker was killed has the socket for a moment longer.
+        let stays_open = (0..10).all(|_| {
+            let is_open = UnixStream::connect(path).is_ok();
+            thread::sleep(if is_open { Duration::from_millis(100) } else { Duration::ZERO });
+            is_open
+        });
+        ensure!(!stays_open, "a broker is listening there already");
+        fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o666))?;

@@ -4,6 +4,8 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::sync::Mutex;
 
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::Pid;
 use test_bundles::{SOCKET, wait_until};
 
 use super::call::{children, installed, kill};
@@ -42,6 +44,8 @@ fn stop(broker: &mut Child) {
 fn serve() -> Child {
     let mut serve = installed("devlease");
     let broker = serve.arg("serve").stderr(Stdio::null()).spawn().expect("start the broker");
-    wait_until("the broker listens", || UnixStream::connect(SOCKET).is_ok());
+    // The last one's socket may still be open.
+    let listener = || socket_peercred(UnixStream::connect(SOCKET).ok()?).ok().map(|it| it.pid);
+    wait_until("the broker listens", || listener() == Some(Pid::from_child(&broker)));
     broker
 }
