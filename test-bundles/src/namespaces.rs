@@ -1,7 +1,7 @@
 //! Makes a host's private mount and network namespaces, by system calls: `mount` and its like would
 //! cost more than most tests.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
@@ -19,6 +19,15 @@ use crate::Cgroups;
 
 pub(crate) const CGROUPS: &str = "/sys/fs/cgroup";
 pub(crate) const UNIFIED: &str = "/sys/fs/cgroup/unified";
+/// Private folders that start empty, with their mounts' options.
+const EMPTY: [(&str, &CStr); 2] = [("/run", c"mode=755"), ("/dev/shm", c"mode=1777")];
+/// Private folders that start with the machine's files.
+const LAYERED: [&str; 3] = ["/etc", "/opt", "/var/lib"];
+
+/// The folders in which a host writes to file systems of its own.
+pub(crate) fn private_folders() -> impl Iterator<Item = &'static str> {
+    EMPTY.into_iter().map(|(folder, _)| folder).chain(LAYERED)
+}
 
 /// Runs `work` in new namespaces, which last as long as a program that it starts. There, `subtree`
 /// takes the place of the machine's root of cgroup v2.
@@ -47,9 +56,10 @@ fn unshare() -> rustix::io::Result<()> {
 
 /// What a program writes under these folders stays there.
 fn make_folders_private() -> io::Result<()> {
-    mount("run", "/run", "tmpfs", MountFlags::empty(), c"mode=755")?;
-    mount("shm", "/dev/shm", "tmpfs", MountFlags::empty(), None)?;
-    for folder in ["/etc", "/opt", "/var/lib"] {
+    for (folder, options) in EMPTY {
+        mount("private", folder, "tmpfs", MountFlags::empty(), options)?;
+    }
+    for folder in LAYERED {
         let [upper, work] = ["upper", "work"].map(|part| format!("/run/layers{folder}/{part}"));
         fs::create_dir_all(&upper)?;
         fs::create_dir(&work)?;

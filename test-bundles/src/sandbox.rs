@@ -33,6 +33,7 @@ impl Sandbox {
         let mut keeper = background("bash")
             .args(["-c", include_str!("sandbox.sh"), "sandbox"])
             .args([dir, nodes])
+            .args(namespaces::private_folders())
             .stdin(Stdio::piped())
             .spawn()
             .expect("run bash");
@@ -86,7 +87,7 @@ fn make_subtree(dir: &Path) -> PathBuf {
     subtree
 }
 
-/// Finishes the namespaces, prints a line, and stays in them until its input closes.
+/// Finishes the namespaces, answers the keeper's line with one, and stays in them until its input closes.
 fn holder(cgroups: Cgroups) -> Command {
     let mut command = background("sh");
     if cgroups == Cgroups::V2 {
@@ -94,7 +95,7 @@ fn holder(cgroups: Cgroups) -> Command {
         command.args(["-c", JOIN, CGROUPS, "unshare", "--cgroup", "sh"]);
         command.args(["-c", JOIN, &format!("{CGROUPS}/session"), "sh"]);
     }
-    command.args(["-c", "busybox ip link set lo up && echo && read -r _"]);
+    command.args(["-c", "busybox ip link set lo up && read -r _ && echo && read -r _"]);
     command
 }
 
@@ -103,4 +104,31 @@ fn background(program: &str) -> Command {
     // Ctrl-C must end the test alone, so that the keeper still cleans up.
     command.process_group(0).env_remove(CARGO_LIBRARIES).env("LC_ALL", "C").stdout(Stdio::piped());
     command
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use crate::{Host, Run, Runtime, wait_until};
+
+    #[test]
+    fn loop_devices_on_private_folders_end_with_their_host_and_no_other() {
+        let hosts = [Host::on(Runtime::fenced()), Host::new()];
+        let [ours, theirs] = hosts.each_ref().map(|host| {
+            ["/run", "/var/lib"].map(|folder| {
+                let image = format!("{}.img", host.name());
+                let attach = r#"truncate -s 4K "$0" && losetup --find --show "$0" && rm "$0""#;
+                let node = host.shell(attach).arg(format!("{folder}/{image}")).ok();
+                (node.replace("/dev", "/sys/block") + "/loop/backing_file", image)
+            })
+        });
+        let is_attached = |(file, image): &(String, String)| {
+            fs::read_to_string(file).is_ok_and(|path| path.contains(image))
+        };
+        let [first, _second] = hosts;
+        drop(first);
+        wait_until("its loop devices are detached", || !ours.iter().any(is_attached));
+        assert!(theirs.iter().all(is_attached));
+    }
 }

@@ -74,10 +74,7 @@ fn the_example_config_is_valid_with_every_setting_in_use() {
     let is_prose = |line: &&str| line.starts_with("# ");
     let settings = example.lines().filter(|line| !is_prose(line));
     let settings: Vec<_> = settings.map(|line| line.trim_start_matches('#')).collect();
-    // The host's folder is where the harness looks for loop devices to detach.
-    let text =
-        settings.join("\n").replace("/var/lib/devlease", &machine.path("state").to_string_lossy());
-    machine.configure(&text);
+    machine.configure(&settings.join("\n"));
     assert_mentions(&machine.sh("devlease status").ok(), &["sim0", "sim1"]);
 }
 

@@ -41,7 +41,7 @@ fn the_tutorial_prints_what_it_shows() {
     let page = fs::read_to_string(in_checkout("docs/tutorial.md")).unwrap();
     let machine = machine_with(Generation::Old, &["docker", "dockerd"]);
     let _users = ["ann", "bob"].map(|name| machine.person(name));
-    // The host's folder is where the harness looks for loop devices to detach.
+    // With the store in the host's folder, its loop devices can be told from other tests'.
     let fresh = "rm /etc/devlease && mv /var/lib/devlease . && ln -s \"$PWD/devlease\" /var/lib";
     machine.sh(fresh).ok();
     let settings = json!({"bridge": "none", "iptables": false, "data-root": "/run/data"});
