@@ -38,7 +38,7 @@ docs:
 	cargo run --locked --quiet -p write-reference
 
 bench: build
-	scripts/setup slurm
+	scripts/setup bench
 	scripts/cargo-as-root bench --locked -p allocator-lib -p test-bundles --bench '*'
 	cargo test --locked --release -p allocator-lib --lib -- --ignored --nocapture trace_is_replayed growth_is_measured
 

@@ -44,9 +44,14 @@ setup_test() {
     conda_env conda-rocm rocm-smi=7
 }
 
+setup_bench() {
+    setup_slurm
+    apt_install time
+}
+
 # Only unpacked, so that no service starts and no user is added.
 setup_slurm() {
     setup_demo
-    apt_install time libdbus-1-3 libhwloc15 liblz4-1 libmunge2 libnuma1 libpam0g libreadline8
+    apt_install libdbus-1-3 libhwloc15 liblz4-1 libmunge2 libnuma1 libpam0g libreadline8
     debian_unpack debian-slurm host munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd
 }
