@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use test_bundles::{Host, Run, Runner, Runtime, assert_mentions};
+use test_bundles::{Host, Run, Runner, Runtime, assert_mentions, wait_until};
 
 use crate::machine::{Kind, Machine, PROGRAMS, assert_the_demo_runs, prepared};
 
@@ -180,15 +180,21 @@ fn removal_warns_of_leases_and_installing_again_finds_them() {
 }
 
 #[test]
-fn a_purge_deletes_the_store_and_keeps_ip_files() {
+fn a_purge_deletes_the_store_and_its_loop_devices_and_keeps_ip_files() {
     let machine = Machine::with(Kind::Deb);
-    let pool = machine.static_pool("cam", 2);
-    machine.configure(&format!("state_dir = \"/var/lib/devlease\"\n{pool}"));
+    // The pool's name is in the path of its card's file, and tells that from other tests'.
+    let name = machine.name().to_lowercase();
+    let pools = machine.static_pool("cam", 2) + &machine.simulated_pool(&name, 1);
+    machine.configure(&format!("state_dir = \"/var/lib/devlease\"\n{pools}"));
     machine.write(machine.inside("/var/lib/devlease/ip/vadd.bin"), "bits");
     machine.sh("devlease run cam -- true && devlease cordon cam:cam1").ok();
+    machine.sh("devlease refresh && devlease run \"$0,ip=vadd\" -- true").arg(&name).ok();
+    let is_attached = || machine.sh("losetup --list").ok().contains(&name);
+    assert!(is_attached());
 
     machine.sh("dpkg --purge devlease").ok();
 
+    wait_until("its loop device is detached", || !is_attached());
     assert_eq!(
         machine.sh("cd /var/lib/devlease && find . -mindepth 1").ok(),
         "./ip\n./ip/vadd.bin"
