@@ -1,5 +1,6 @@
 //! Files and folders that are whole or absent, and whose modes don't depend on the umask.
 
+use std::borrow::Borrow;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
@@ -65,15 +66,15 @@ pub fn open_lock(path: &Path) -> io::Result<File> {
 }
 
 /// Locks `file`, or fails with [`ErrorKind::TimedOut`] after `limit`.
-pub fn lock_within(file: File, limit: Duration) -> io::Result<File> {
-    match file.try_lock() {
+pub fn lock_within<F: Borrow<File>>(file: F, limit: Duration) -> io::Result<F> {
+    match file.borrow().try_lock() {
         Ok(()) => return Ok(file),
         Err(TryLockError::Error(error)) => return Err(error),
         Err(TryLockError::WouldBlock) => {}
     }
     let began = Instant::now();
     let wait = || loop {
-        match flock(&file, FlockOperation::LockExclusive) {
+        match flock(file.borrow(), FlockOperation::LockExclusive) {
             Err(Errno::INTR) if began.elapsed() < limit => {}
             Err(Errno::INTR) => return Err(io::Error::from(ErrorKind::TimedOut)),
             locked => return Ok(locked?),

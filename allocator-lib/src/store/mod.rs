@@ -15,6 +15,7 @@ pub(crate) mod history;
 mod json;
 pub(crate) mod lease_file;
 mod ledger;
+mod lock;
 pub(crate) mod marks;
 pub(crate) mod rebuild;
 pub(crate) mod records;

@@ -5,7 +5,8 @@ use std::{fs, io};
 
 use super::error::StoreError;
 use super::folders::{LEDGER, RECORD, Store, ids_in};
-use super::transaction::{Transaction, take_lock};
+use super::lock::Lock;
+use super::transaction::Transaction;
 use super::{bookings, lease_file, ledger, marks, records};
 use crate::host::{clock, scan};
 use crate::model::{LEASE_DIR, Lease, LeaseId, Ledger, State};
@@ -26,7 +27,7 @@ pub(crate) fn lock(store: &Store) -> Result<(Transaction<'_>, Damage), StoreErro
         Err(StoreError::Damaged { .. }) => {}
         sound => return sound.map(|transaction| (transaction, damage)),
     }
-    let lock = take_lock(store)?;
+    let lock = Lock::take(store)?;
     let marks = match marks::read(store) {
         Err(StoreError::Damaged { path, .. }) => {
             damage.kept.extend(keep(store, &path)?);
@@ -34,7 +35,7 @@ pub(crate) fn lock(store: &Store) -> Result<(Transaction<'_>, Damage), StoreErro
         }
         marks => marks?,
     };
-    let ledger = match ledger::read(store) {
+    let mut ledger = match ledger::read(store) {
         Ok(Some(ledger)) => ledger,
         // It is begun at the next lock, once the marks are sound.
         Ok(None) => {
@@ -49,6 +50,7 @@ pub(crate) fn lock(store: &Store) -> Result<(Transaction<'_>, Damage), StoreErro
         }
         Err(error) => return Err(error),
     };
+    ledger.note_joiners();
     Ok((
         Transaction::new(store, State { ledger, marks, bookings: bookings::read(store)? }, lock),
         damage,
@@ -57,7 +59,7 @@ pub(crate) fn lock(store: &Store) -> Result<(Transaction<'_>, Damage), StoreErro
 
 /// Puts a copy in the place of a file of bookings that is damaged or deleted.
 fn mend_bookings(store: &Store) -> Result<Option<PathBuf>, StoreError> {
-    let _lock = take_lock(store)?;
+    let _lock = Lock::take(store)?;
     let (sound, kept) = match bookings::read(store) {
         Err(StoreError::Damaged { path, .. }) => (Vec::new(), keep(store, &path)?),
         sound => (sound?, None),

@@ -1,19 +1,15 @@
 //! Reading the store, and changing it under its lock.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use super::access::Belongings;
 use super::error::StoreError;
 use super::folders::{LEDGER, Store};
 use super::ledger::{Focus, Unread};
+use super::lock::Lock;
 use super::{bookings, copies, fence, format_1, history, ledger, marks, records};
 use crate::host::{crash_point, files};
 use crate::model::State;
-
-/// Nobody holds the lock for more than a few writes, so one who has it for this long is stuck.
-const LOCK_LIMIT: Duration = Duration::from_secs(10);
 
 /// The state, under the lock. Changes are lost unless they are saved.
 pub(crate) struct Transaction<'a> {
@@ -26,18 +22,8 @@ pub(crate) struct Transaction<'a> {
     _lock: Lock,
 }
 
-pub(super) struct Lock(File);
-
-/// Closing isn't enough: a child that another thread has just forked shares the descriptor.
-impl Drop for Lock {
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
-}
-
 impl<'a> Transaction<'a> {
-    pub(super) fn new(store: &'a Store, mut state: State, lock: Lock) -> Self {
-        state.ledger.note_joiners();
+    pub(super) fn new(store: &'a Store, state: State, lock: Lock) -> Self {
         let belongings = Belongings::of(&state.ledger.leases);
         Self { store, belongings, state, unread: None, _lock: lock }
     }
@@ -130,22 +116,7 @@ pub(crate) fn read_part(store: &Store, focus: &Focus) -> Result<State, StoreErro
 }
 
 pub(crate) fn lock(store: &Store) -> Result<Transaction<'_>, StoreError> {
-    begin(store, take_lock(store)?)
-}
-
-/// Like [`lock`], but the ledger may lack the queue and the leases that don't concern `focus`. Those
-/// are saved as they are.
-pub(crate) fn lock_part<'a>(
-    store: &'a Store,
-    focus: &Focus,
-) -> Result<Transaction<'a>, StoreError> {
-    let lock = take_lock(store)?;
-    let Some((state, unread)) = load_part(store, focus) else { return begin(store, lock) };
-    let unread = Some(unread).filter(Unread::has_any);
-    Ok(Transaction { unread, ..Transaction::new(store, state, lock) })
-}
-
-fn begin(store: &Store, lock: Lock) -> Result<Transaction<'_>, StoreError> {
+    let lock = Lock::take_in_line(store)?;
     let (state, is_established) = load(store)?;
     let mut transaction = Transaction::new(store, state, lock);
     if !is_established {
@@ -154,10 +125,24 @@ fn begin(store: &Store, lock: Lock) -> Result<Transaction<'_>, StoreError> {
     Ok(transaction)
 }
 
+/// Like [`lock`], but the ledger may lack the queue and the leases that don't concern `focus`. Those
+/// are saved as they are.
+pub(crate) fn lock_part<'a>(
+    store: &'a Store,
+    focus: &Focus,
+) -> Result<Transaction<'a>, StoreError> {
+    let lock = Lock::take(store)?;
+    let Some((state, unread)) = load_part(store, focus) else {
+        drop(lock);
+        return self::lock(store);
+    };
+    let unread = Some(unread).filter(Unread::has_any);
+    Ok(Transaction { unread, ..Transaction::new(store, state, lock) })
+}
+
 /// The lock, if it can be had at once and the store is written out already.
 pub(crate) fn try_lock(store: &Store) -> Option<Transaction<'_>> {
-    let file = files::open_lock(&store.root.join("lock")).ok()?;
-    let lock = Lock(files::lock_within(file, Duration::from_millis(100)).ok()?);
+    let lock = Lock::try_take(store)?;
     let (state, is_established) = load(store).ok()?;
     is_established.then(|| Transaction::new(store, state, lock))
 }
@@ -185,39 +170,4 @@ fn load_part(store: &Store, focus: &Focus) -> Option<(State, Unread)> {
         (marks::read(store).ok()?, ledger::read_part(store, focus)?);
     ledger.note_joiners();
     (!copies::is_elsewhere(store)).then_some((State { ledger, marks, bookings }, unread))
-}
-
-/// Waits for as long as the lock keeps changing hands. That shows in the ledger's time, or in the
-/// lock's own, which each who has had to wait sets.
-pub(super) fn take_lock(store: &Store) -> Result<Lock, StoreError> {
-    let path = store.root.join("lock");
-    let open = || {
-        let file = files::open_lock(&path).or_else(|_| {
-            files::make_dir(&store.root, 0o755)?;
-            files::open_lock(&path)
-        });
-        file.map_err(StoreError::at(&store.root))
-    };
-    let file = open()?;
-    if file.try_lock().is_ok() {
-        return Ok(Lock(file));
-    }
-    let ledger = store.boot.join(LEDGER);
-    let last_turn = || [file.metadata(), ledger.metadata()].map(|it| it.ok()?.modified().ok());
-    loop {
-        let before = last_turn();
-        match files::lock_within(open()?, LOCK_LIMIT) {
-            Ok(locked) => {
-                let _ = locked.set_modified(SystemTime::now());
-                return Ok(Lock(locked));
-            }
-            Err(error) if error.kind() != ErrorKind::TimedOut => {
-                return Err(StoreError::at(&path)(error));
-            }
-            Err(_) if last_turn() == before => {
-                return Err(StoreError::Locked { path, limit: LOCK_LIMIT });
-            }
-            Err(_) => {}
-        }
-    }
 }
