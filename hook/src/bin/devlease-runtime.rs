@@ -17,6 +17,11 @@ extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
     unsafe {
         // A reader that has gone must not end us before a lease is given back.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        // Memory that went back to the kernel in mid-start would have to be paged in again.
+        #[cfg(target_env = "gnu")]
+        for threshold in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
+            libc::mallopt(threshold, 1 << 20);
+        }
         // A file of the store must not take the place of a closed standard stream.
         for stream in 0..3 {
             if libc::fcntl(stream, libc::F_GETFD) < 0 {

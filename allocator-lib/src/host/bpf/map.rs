@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
@@ -22,7 +22,8 @@ const VALUE_BYTES: u32 = 8;
 const BATCH: u32 = 256;
 
 pub(crate) type Key = [u64; 2];
-pub(crate) type Entries = BTreeMap<Key, u64>;
+/// Keys with their values.
+pub(crate) type Entries = BTreeSet<(Key, u64)>;
 
 pub(crate) struct Map(OwnedFd);
 
@@ -77,7 +78,7 @@ impl Map {
             map: RawFd,
         }
         let (mut keys, mut values) = ([Key::default(); BATCH as usize], [0u64; BATCH as usize]);
-        let (mut entries, mut bucket) = (Entries::new(), 0u32);
+        let (mut entries, mut bucket) = (Vec::new(), 0u32);
         loop {
             let position = address(&raw mut bucket);
             let mut request = Request {
@@ -97,7 +98,7 @@ impl Map {
             let count = request.count as usize;
             entries.extend(keys.iter().copied().zip(values.iter().copied()).take(count));
             if is_last {
-                return Ok(entries);
+                return Ok(entries.into_iter().collect());
             }
         }
     }

@@ -104,14 +104,19 @@ impl Fence {
 fn change(map: &Map, wanted: &Entries) -> io::Result<()> {
     let present = map.entries()?;
     let rank = |[subject, cgroup]: &Key| (*cgroup == 0, *subject <= u64::from(u32::MAX));
-    let mut new: Vec<_> = wanted.iter().filter(|(key, it)| present.get(*key) != Some(it)).collect();
-    let mut old: Vec<_> = present.keys().filter(|key| !wanted.contains_key(*key)).collect();
+    let mut new = Vec::from_iter(wanted.difference(&present));
+    let gone = present.difference(wanted).map(|(key, _)| key);
+    let mut old = Vec::from_iter(gone.filter(|key| !has_key(wanted, **key)));
     new.sort_by_key(|(key, _)| rank(key));
     old.sort_by_key(|key| rank(key));
     new.into_iter().try_for_each(|(key, value)| map.insert(key, *value))?;
     old.into_iter()
         .rev()
         .try_for_each(|key| map.remove(key).inspect(|()| crash_point("fence-half-changed")))
+}
+
+fn has_key(entries: &Entries, key: Key) -> bool {
+    entries.range((key, 0)..=(key, u64::MAX)).next().is_some()
 }
 
 fn entries(gates: &Gates) -> Entries {

@@ -5,6 +5,7 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use crate::host::fence::Held;
@@ -17,10 +18,14 @@ pub(super) struct Index {
     /// The lengths of the ledger's text before the leases, and after them.
     pub(super) around: [u64; 2],
     pools: Vec<PoolName>,
-    /// The words of each lease, which end with its length.
-    #[serde(with = "in_base64")]
+    /// The words of each lease, which end with its length. As JSON's numbers, or even as one of its
+    /// strings, those of a thousand leases would take half a millisecond at each look.
+    #[serde(skip)]
     words: Vec<Word>,
 }
+
+/// The words come last, in base64.
+const AROUND_WORDS: [&str; 2] = [r#","words":""#, r#""}"#];
 
 /// A [`Kind`] in the lowest bits, and a value above them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,6 +111,21 @@ impl<'a> Entry<'a> {
 }
 
 impl Index {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (rest, words) = text.strip_suffix(AROUND_WORDS[1])?.split_once(AROUND_WORDS[0])?;
+        let bytes = BASE64_STANDARD.decode(words).ok()?;
+        let words = bytes.as_chunks().0.iter().map(|it| Word(u64::from_le_bytes(*it))).collect();
+        Some(Self { words, ..serde_json::from_str(&format!("{rest}}}")).ok()? })
+    }
+
+    pub(super) fn text(&self) -> serde_json::Result<String> {
+        let mut text = serde_json::to_string(self)?;
+        text.replace_range(text.len() - 1.., AROUND_WORDS[0]);
+        let bytes = Vec::from_iter(self.words.iter().map(|word| word.0.to_le_bytes()));
+        BASE64_STANDARD.encode_string(bytes.as_flattened(), &mut text);
+        Ok(text + AROUND_WORDS[1])
+    }
+
     pub(super) fn of_queue(queue: &[Waiter]) -> Self {
         let mut wanted = Vec::from_iter(queue.iter().flat_map(Waiter::pools));
         wanted.sort_unstable();
@@ -179,23 +199,4 @@ fn is_ordinary(lease: &Lease) -> bool {
         && access.cgroup_ids().all(|id| id.leading_zeros() >= KIND_BITS)
         && (needs_no_numbers || devices.iter().all(|it| !it.numbers.is_empty()));
     lease.state() == LeaseState::Active && !has_ties && is_plainly_held
-}
-
-/// As JSON's numbers, a thousand leases' words would take half a millisecond at each look.
-mod in_base64 {
-    use base64::prelude::{BASE64_STANDARD, Engine};
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use super::Word;
-
-    pub(super) fn serialize<S: Serializer>(words: &[Word], to: S) -> Result<S::Ok, S::Error> {
-        let bytes = Vec::from_iter(words.iter().map(|word| word.0.to_le_bytes()));
-        to.serialize_str(&BASE64_STANDARD.encode(bytes.as_flattened()))
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Word>, D::Error> {
-        let bytes = BASE64_STANDARD.decode(<&str>::deserialize(from)?).map_err(D::Error::custom)?;
-        Ok(bytes.as_chunks().0.iter().map(|it| Word(u64::from_le_bytes(*it))).collect())
-    }
 }

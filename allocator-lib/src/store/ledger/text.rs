@@ -48,7 +48,7 @@ impl Unread {
         let (file, mut line) = (File::open(path).ok()?, Vec::new());
         BufReader::new(&file).read_until(b'\n', &mut line).ok()?;
         let text = line.strip_prefix(BEFORE_INDEX)?.strip_suffix(AFTER_INDEX)?;
-        let index: Index = serde_json::from_slice(text).ok()?;
+        let index = Index::parse(str::from_utf8(text).ok()?)?;
         let [before, after] = index.around;
         let start = before.checked_add(line.len() as u64)?;
         let end = file.metadata().ok()?.len().checked_sub(after)?;
@@ -246,7 +246,7 @@ pub(super) fn write(
         Piece::Copied(range) => unread.map_or(Ok(()), |unread| unread.copy(range, to)),
     };
     to.write_all(BEFORE_INDEX)?;
-    serde_json::to_writer(&mut *to, &index)?;
+    to.write_all(index.text()?.as_bytes())?;
     to.write_all(&[AFTER_INDEX, rest, BEFORE_LEASES].concat())?;
     for (count, piece) in pieces.into_iter().enumerate() {
         to.write_all(if count > 0 { b"," } else { b"" })?;
@@ -255,4 +255,39 @@ pub(super) fn write(
     to.write_all(BEFORE_QUEUE)?;
     put(queue, to)?;
     to.write_all(END)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lease(id: &str, owner: &str, state: &str) -> serde_json::Value {
+        let device = serde_json::json!({ "pool": "cam", "id": owner, "numbers": [["c", 60, 0]] });
+        serde_json::json!({
+            "id": id.repeat(32), "state": state, "request": "cam", "devices": [device],
+            "owner": { "kind": "container", "id": owner, "life": {} }, "since": "2026-01-01T00:00:00Z",
+        })
+    }
+
+    /// Whatever can be read in part is written out again with an index that fits.
+    #[test]
+    fn fuzz_ledger_in_parts() {
+        let leases = [("1", "a", "active"), ("2", "b", "active"), ("3", "c", "reserved")];
+        let leases = leases.map(|(id, owner, state)| lease(id, owner, state));
+        let leases = serde_json::from_value(leases.into()).unwrap();
+        let mut seed = Vec::new();
+        write(&mut Ledger { leases, ..Ledger::default() }, None, &mut seed).unwrap();
+        let again = tempfile::NamedTempFile::new().unwrap();
+        devlease_fuzz::seeds([seed]).file(|path| {
+            let Some(mut unread) = Unread::open(path) else { return false };
+            let Some(mut ledger) = unread.read(&Focus::name("b")) else { return false };
+            let mut text = Vec::new();
+            if write(&mut ledger, Some(&unread), &mut text).is_ok() {
+                std::fs::write(again.path(), text).unwrap();
+                assert!(Unread::open(again.path()).is_some());
+            }
+            unread.held().for_each(drop);
+            unread.add_to(&mut ledger).is_ok()
+        });
+    }
 }
