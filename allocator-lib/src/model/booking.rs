@@ -28,7 +28,7 @@ pub struct Booking {
     #[serde(with = "humantime_serde")]
     pub until: SystemTime,
     /// Whether a lease has taken it up, so that it doesn't lapse.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default)]
     pub is_taken_up: bool,
     /// When it was found to be over, by the time since boot. It is kept for a while after that,
     /// in case the wall clock was wrong.

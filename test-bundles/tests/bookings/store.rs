@@ -82,10 +82,11 @@ fn version_1_is_read_whole_and_written_back_without_loss() {
     let example = include_str!("../faults/formats/bookings/1.json");
     let host = booked();
     let read = || serde_json::from_slice::<Value>(&fs::read(host.path(FILE)).unwrap()).unwrap();
-    let stored: Value = serde_json::from_str(example).unwrap();
+    let mut stored: Value = serde_json::from_str(example).unwrap();
     assert_eq!(read()["version"], stored["version"]);
     host.write(FILE, example);
     assert_eq!(names(&host), ["demo", "root-1"]);
     host.devlease(&["rebuild"]).ok();
+    stored["bookings"][1]["is_taken_up"] = false.into();
     assert_eq!(read(), stored);
 }
