@@ -5,31 +5,44 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 
 use crate::rig::{Holder, NO_OP, Rig};
-use crate::timing::{medians, report, timed};
+use crate::timing::{median, medians, report, timed};
 
 const WAITERS: usize = 200;
 /// Long enough for every waiter to look around once.
 const WATCHED: Duration = Duration::from_secs(30);
 /// After a burst, the last to join are still working out whose turn it is.
 const SETTLING: Duration = Duration::from_secs(1);
+const BETWEEN_STARTS: Duration = Duration::from_millis(200);
 
 pub(crate) fn hand_over() {
     let rig = Rig::with_devices(NO_OP, 1);
-    let hand_over = || {
-        timed(&mut rig.create(&rig.bundle("holder", "cam"), "holder"));
-        let waiter = rig.create(&rig.bundle("waiter", "cam,wait=1m"), "waiter").spawn();
+    let hand_over = |is_recorded: bool| {
+        let [mut holder, heir] = [(); 2].map(|()| Holder::start());
+        let bundles = [rig.bundle("holder", "cam"), rig.bundle("waiter", "cam,wait=1m")];
+        if is_recorded {
+            holder.write_pid(&bundles[0]);
+            heir.write_pid(&bundles[1]);
+        }
+        timed(&mut rig.create(&bundles[0], "holder"));
+        let waiter = rig.create(&bundles[1], "waiter").spawn();
         await_queue(&rig, 1);
         let began = Instant::now();
         let delete = rig.wrapper(&["delete", "holder"]).spawn();
+        holder.end();
         succeeds(waiter.expect("a waiter"));
         let time = began.elapsed();
         succeeds(delete.expect("a delete"));
+        drop(heir);
         rig.delete("waiter");
         time
     };
-    let [floor, time] = medians(40, [&|| timed(&mut rig.floor()), &hand_over]);
-    println!("from the start of a delete to the end of the next waiter's create");
-    report("against the floor", time, floor, Some(3.5));
+    let [floor, recorded, unrecorded] =
+        medians(60, [&|| timed(&mut rig.floor()), &|| hand_over(true), &|| hand_over(false)]);
+    println!(
+        "from the start of a delete to the end of the next waiter's create, against the floor"
+    );
+    report("the holder's process ends, as under an engine", recorded, floor, Some(3.5));
+    report("with no PID file, the runtime is asked", unrecorded, floor, Some(3.5));
 }
 
 pub(crate) fn long_queue() {
@@ -78,11 +91,11 @@ pub(crate) fn other_pool() {
     };
     let mut waiters: Vec<Child> = bundles.iter().enumerate().map(join).collect();
     let asking = [&calm, &busy, &small].map(|rig| rig.bundle("asking", "other"));
-    let mut slowest = Duration::ZERO;
-    while busy.count("waiting") < MANY {
-        slowest = slowest.max(busy.time_create(&asking[1]));
-        let has_ended = |it: &mut Child| it.try_wait().expect("its state").is_some();
+    let (mut arriving, mut leaving) = (Vec::new(), Vec::new());
+    while busy.sleepers() < MANY {
+        arriving.push(busy.time_create(&asking[1]));
         assert!(!waiters.iter_mut().any(has_ended), "a waiter has failed");
+        std::thread::sleep(BETWEEN_STARTS);
     }
     let queued = began.elapsed();
     std::thread::sleep(SETTLING);
@@ -95,11 +108,21 @@ pub(crate) fn other_pool() {
     );
     report("with that pool idle", idle, alone, None);
     report("once they have queued", beside, alone, Some(3.0));
-    report("the slowest while they all arrive at once", slowest, alone, None);
 
     let began = Instant::now();
     drop(holder);
+    while !waiters.iter_mut().all(has_ended) {
+        leaving.push(busy.time_create(&asking[1]));
+        std::thread::sleep(BETWEEN_STARTS);
+    }
     waiters.into_iter().for_each(succeeds);
+    for (times, phase) in
+        [(arriving, "while all arrive at once"), (leaving, "while all are served")]
+    {
+        let slowest = times.iter().max().copied().unwrap_or_default();
+        report(phase, median(times), alone, None);
+        report("  the slowest", slowest, alone, None);
+    }
     println!("  all had queued after {queued:.1?}, and had {} MB together", memory / 1000);
     println!("  all were served {:.1?} after the holders died", began.elapsed());
 }
@@ -117,6 +140,10 @@ fn await_queue(rig: &Rig, length: usize) {
         std::thread::sleep(Duration::from_millis(5));
     }
     std::thread::sleep(Duration::from_millis(20));
+}
+
+fn has_ended(child: &mut Child) -> bool {
+    child.try_wait().expect("its state").is_some()
 }
 
 fn succeeds(mut child: Child) {

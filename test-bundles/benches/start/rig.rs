@@ -2,7 +2,7 @@
 //! entering them would cost more than what is measured.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -176,6 +176,13 @@ impl Rig {
         status[list].as_array().expect("a list").len()
     }
 
+    /// The number of waiters, by their FIFOs. On a long ledger, `status` would take much of the machine.
+    pub(crate) fn sleepers(&self) -> usize {
+        let list = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let files = list(self.path("state")).flat_map(|folder| list(folder.path()));
+        files.filter(|file| file.file_type().is_ok_and(|it| it.is_fifo())).count()
+    }
+
     pub(crate) fn devlease(&self, args: &[&str]) -> Command {
         let mut command = Command::new(program("devlease"));
         command.arg("--config").arg(self.path("config.toml")).args(args);
@@ -202,6 +209,11 @@ impl Holder {
         std::io::Write::write_all(cat.stdin.as_mut().expect("a pipe"), b".").expect("write");
         std::io::Read::read_exact(cat.stdout.as_mut().expect("a pipe"), &mut [0]).expect("read");
         Self(cat)
+    }
+
+    /// Has it end, without waiting for that.
+    pub(crate) fn end(&mut self) {
+        self.0.stdin = None;
     }
 
     pub(crate) fn write_pid(&self, bundle: &Path) {
