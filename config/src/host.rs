@@ -61,7 +61,7 @@ optional_keys! {
     high_priority_groups: Vec<Name>,
     /// How long after its start a booking lapses, unless it is taken up. Default: `"15m"`.
     lapse_after: Limit,
-    /// A program that gets each event as JSON on stdin.
+    /// A program that gets events that concern people, such as notices, as JSON on stdin.
     notify: Absolute,
     /// Where the broker listens, and ordinary users' programs connect. Default:
     /// `"/run/devlease.sock"`.

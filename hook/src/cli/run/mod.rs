@@ -64,7 +64,7 @@ pub(super) struct Args {
     /// Queue it in the background, and return. Without wait=, it waits as long as the host allows
     #[arg(long)]
     detach: bool,
-    /// Where its output is appended [default: a new devlease-*.out]
+    /// With --detach, where its output is appended [default: a new devlease-*.out]
     #[arg(long, value_name = "FILE", requires = "detach")]
     output: Option<PathBuf>,
     /// A request, as in DEVLEASE_REQUEST
