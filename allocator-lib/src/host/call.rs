@@ -36,11 +36,11 @@ pub struct Call {
     pub looking: bool,
     /// Is told what its tools print, while they run.
     pub progress: Option<Progress>,
-    pub(crate) unwanted: Option<Arc<dyn DeviceSet>>,
+    pub(crate) unwanted: Option<Arc<dyn DeviceIds>>,
 }
 
 /// Some devices of one pool.
-pub(crate) trait DeviceSet: Debug + Send + Sync {
+pub(crate) trait DeviceIds: Debug + Send + Sync {
     fn has(&self, id: &str) -> bool;
 }
 

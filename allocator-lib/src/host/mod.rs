@@ -35,7 +35,7 @@ mod users;
 pub(crate) mod wake;
 
 pub use call::Call;
-pub(crate) use call::DeviceSet;
+pub(crate) use call::DeviceIds;
 pub use cancel::Cancel;
 pub use crash::crash_point;
 pub use life::{Found, Probe};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::seen;
 use super::setup::Setup;
 use crate::host::clock::uptime;
-use crate::host::{Call, DeviceSet, files, locate};
+use crate::host::{Call, DeviceIds, files, locate};
 use crate::model::{Device, Inventory, LeaseId, LeasedDevice, NodeNumber, PoolDevices};
 use crate::schedule::sole_owners;
 use crate::store::{self, Taken, records};
@@ -167,7 +167,7 @@ fn discover(
     purpose: Purpose,
     taken: Option<&Arc<Taken>>,
 ) -> Result<PoolDevices, VendorError> {
-    let unwanted = taken.map(|it| it.clone() as Arc<dyn DeviceSet>);
+    let unwanted = taken.map(|it| it.clone() as Arc<dyn DeviceIds>);
     let call = Call { looking: purpose == Purpose::Look, unwanted, ..setup.bare_call(pool) };
     let inventory = pool.look(call, |vendor, call| {
         let inventory = vendor.discover(call)?;

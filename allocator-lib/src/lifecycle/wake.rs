@@ -61,10 +61,14 @@ pub(super) fn change_lease(
     }
     let lease = lease.clone();
     records::write(&setup.store, &lease)?;
-    if Gates::are_alike_for(&before, &lease) && !has_rivals(&transaction.state, &lease) {
-        return transaction.save_ledger_alone().map(|()| true);
+    if has_rivals(&transaction.state, &lease) {
+        commit(setup, transaction, &[])?;
+    } else if Gates::are_alike_for(&before, &lease) {
+        transaction.save_ledger_alone()?;
+    } else {
+        transaction.save_ledger()?;
     }
-    commit_lease(setup, transaction, &lease).map(|()| true)
+    Ok(true)
 }
 
 /// Wakes the waiters whose turn has come, and those that watch a holder or a device, since they may

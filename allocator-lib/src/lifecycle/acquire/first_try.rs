@@ -11,11 +11,11 @@ use crate::store::{self, Taken};
 pub(super) fn taken(setup: &Setup, waiter: &Waiter, request: &Request) -> Vec<Arc<Taken>> {
     // Others may be better served by what a dead holder has, and a model is matched against all.
     let takes_any = |claim: &Claim| {
-        let is_choosy = !claim.ids.is_empty()
+        let has_wishes = !claim.ids.is_empty()
             || claim.ip.is_some()
             || claim.model.is_some()
             || claim.portion().is_some();
-        claim.count == Count::Exactly(1) && !is_choosy && !claim.optional
+        claim.count == Count::Exactly(1) && !has_wishes && !claim.optional
     };
     let is_needless = |taken: &Taken| {
         let is_capped = setup.pool(taken.pool()).is_none_or(|it| it.policy.max_per_user.is_some());

@@ -1,7 +1,7 @@
 //! The devices that ordinary leases have, as the index tells without any lease being read.
 
 use super::index::{Index, Word};
-use crate::host::DeviceSet;
+use crate::host::DeviceIds;
 use crate::model::{NodeNumber, PoolName};
 
 /// Those of one pool.
@@ -38,7 +38,7 @@ impl Taken {
     }
 }
 
-impl DeviceSet for Taken {
+impl DeviceIds for Taken {
     fn has(&self, id: &str) -> bool {
         self.devices.binary_search(&Word::device(&self.pool, id)).is_ok()
     }
