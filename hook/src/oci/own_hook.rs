@@ -2,6 +2,7 @@
 //! carry the lease's id, and its environment the changes to take back. Neither an image nor a
 //! pod can write there, as they can in annotations.
 
+use std::iter;
 use std::path::{Path, PathBuf};
 
 use allocator_lib::host::tool;
@@ -14,8 +15,17 @@ use serde_json::{Value, json};
 use super::journal::{Change, Journal};
 use super::spec::{Spec, arguments, flag_values, is_own, items};
 
-/// Each change has a variable of its own, since the kernel limits one variable to 128 KiB.
+/// The changes are one text, cut into the variables that start with this.
 const CHANGE: &str = "DEVLEASE_CHANGE_";
+
+/// The kernel starts no program with a variable of 128 KiB.
+const BYTES_PER_VARIABLE: usize = 64 << 10;
+
+/// Nor one with, as a rule, 2 MiB in all its arguments and variables. So a long record takes several hooks.
+const VARIABLES_PER_HOOK: usize = 16;
+
+/// Likewise for a list of nodes. Its hook also has a file open for each.
+const NODES_PER_HOOK: usize = 512;
 
 const CREATE_RUNTIME: &str = "/hooks/createRuntime";
 const POSTSTOP: &str = "/hooks/poststop";
@@ -80,10 +90,10 @@ impl OwnHook {
         nodes: &[&Node],
         groups: &[u32],
     ) -> Result<()> {
-        if nodes.is_empty() {
-            return Ok(());
-        }
-        journal.push(CREATE_RUNTIME, self.entry(about_nodes(nodes.iter().copied(), groups, None)))
+        nodes.chunks(NODES_PER_HOOK).try_for_each(|some| {
+            journal
+                .push(CREATE_RUNTIME, self.entry(about_nodes(some.iter().copied(), groups, None)))
+        })
     }
 
     /// The same hook for a grant, where a spec can't be given `groups`. With their `lease` it also
@@ -127,14 +137,28 @@ impl OwnHook {
         lease: Option<&LeaseId>,
     ) -> Result<()> {
         journal.list(self.last_stage)?;
-        let mut hook = self.entry(words("poststop", lease));
-        let env = hook.env_mut().get_or_insert_default();
-        for (index, change) in journal.changes.iter().enumerate() {
-            env.push(format!("{CHANGE}{index}={}", serde_json::to_string(change)?));
+        let changes = journal.changes.iter().map(serde_json::to_string);
+        let text = changes.collect::<Result<String, _>>()?;
+        let (mut rest, hooks) = (text.as_str(), journal.list(self.last_stage)?);
+        loop {
+            let mut hook = self.entry(words("poststop", lease));
+            let pieces = iter::from_fn(|| cut_piece(&mut rest)).take(VARIABLES_PER_HOOK);
+            let variables = pieces.enumerate().map(|(at, piece)| format!("{CHANGE}{at}={piece}"));
+            hook.env_mut().get_or_insert_default().extend(variables);
+            hooks.push(serde_json::to_value(hook)?);
+            if rest.is_empty() {
+                return Ok(());
+            }
         }
-        journal.list(self.last_stage)?.push(serde_json::to_value(hook)?);
-        Ok(())
     }
+}
+
+/// Takes from the start of `text` what fits into a variable.
+fn cut_piece<'a>(text: &mut &'a str) -> Option<&'a str> {
+    let end = (1..=BYTES_PER_VARIABLE.min(text.len())).rfind(|end| text.is_char_boundary(*end))?;
+    let piece;
+    (piece, *text) = text.split_at(end);
+    Some(piece)
 }
 
 /// `VERB [--lease ID]`.
@@ -170,12 +194,12 @@ pub fn is_edited(spec: &Spec) -> bool {
 
 /// Takes our earlier changes out of `spec`.
 pub fn revert(spec: &mut Spec) {
-    while let Some(hook) =
-        [POSTSTOP, DISABLED].iter().find_map(|stage| take_undo_record(spec, stage))
-    {
-        let env = hook["env"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let texts = env.filter_map(|entry| entry.strip_prefix(CHANGE)?.split_once('='));
-        for change in texts.rev().filter_map(|(_, text)| serde_json::from_str(text).ok()) {
+    for stage in [POSTSTOP, DISABLED] {
+        let Some(hooks) = spec.0.pointer_mut(stage).and_then(Value::as_array_mut) else { continue };
+        let record: Vec<_> = hooks.extract_if(.., |hook| is_undo_record(hook)).collect();
+        let text: String = record.iter().flat_map(pieces).collect();
+        let changes = serde_json::Deserializer::from_str(&text).into_iter().map_while(Result::ok);
+        for change in Vec::from_iter(changes).into_iter().rev() {
             Change::undo(change, &mut spec.0);
         }
     }
@@ -185,17 +209,63 @@ fn last_hooks(spec: &Spec) -> impl Iterator<Item = &Value> {
     spec.list(POSTSTOP).iter().chain(spec.list(DISABLED))
 }
 
-fn take_undo_record(spec: &mut Spec, stage: &str) -> Option<Value> {
-    let hooks = spec.0.pointer_mut(stage)?.as_array_mut()?;
-    Some(hooks.remove(hooks.iter().rposition(is_undo_record)?))
+/// What a hook has of the record's text.
+fn pieces(hook: &Value) -> impl Iterator<Item = &str> {
+    let env = items(hook, "/env").iter().filter_map(Value::as_str);
+    env.filter_map(|entry| Some(entry.strip_prefix(CHANGE)?.split_once('=')?.1))
 }
 
 fn is_undo_record(hook: &Value) -> bool {
-    let is_change = |entry: &Value| entry.as_str().is_some_and(|entry| entry.starts_with(CHANGE));
-    lease_of(hook).is_some() || (is_own(hook) && items(hook, "/env").iter().any(is_change))
+    lease_of(hook).is_some() || (is_own(hook) && pieces(hook).next().is_some())
 }
 
 fn lease_of(hook: &Value) -> Option<LeaseId> {
     let args = is_own(hook).then(|| arguments(hook))?;
     flag_values(&args, "--lease").first()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use allocator_lib::NodeEdit;
+
+    use super::*;
+
+    #[test]
+    fn hooks_for_thousands_of_nodes_can_be_run_and_taken_back() {
+        let (program, last_stage) = ("/devlease-hook".into(), POSTSTOP);
+        let own = OwnHook { program, config: None, hands_over: false, last_stage };
+        let mut node = Node::resolve(&NodeEdit::new("/dev/null")).unwrap();
+        node.container = format!("/dev/{}", "€".repeat(150)).into();
+        let before = json!({ "hooks": { "poststop": [{ "path": "/bin/true" }] } });
+        let (mut spec, lease) = (Spec(before.clone()), LeaseId::random().unwrap());
+        let mut journal = Journal::new(&mut spec.0);
+        own.copy_nodes(&mut journal, &[&node; 4096], &[]).unwrap();
+        own.add_undo_record(journal, Some(&lease)).unwrap();
+
+        for hook in spec.list(CREATE_RUNTIME).iter().chain(spec.list(POSTSTOP)) {
+            let env = items(hook, "/env").iter().filter_map(|it| it.as_str()?.split_once('='));
+            Command::new("/bin/true").args(arguments(hook)).envs(env).status().unwrap();
+        }
+        let nodes = spec.creation_hooks().map(|args| flag_values(&args, "--node").len());
+        assert_eq!(nodes.sum::<usize>(), 4096);
+        assert_eq!(granted_lease(&spec), Some(lease));
+        revert(&mut spec);
+        assert!(spec.0 == before);
+    }
+
+    #[test]
+    fn a_record_with_a_variable_for_each_change_is_taken_back() {
+        let mut spec = Spec(json!({
+            "process": { "env": ["A=new"] },
+            "hooks": { "poststop": [{ "path": "/devlease-hook", "env": [
+                r#"DEVLEASE_CHANGE_0={"at":"/process/env","item":true,"old":"A=old","new":"A=new"}"#,
+                r#"DEVLEASE_CHANGE_1={"at":"/hooks","new":{}}"#,
+                r#"DEVLEASE_CHANGE_2={"at":"/hooks/poststop","new":[]}"#,
+            ] }] },
+        }));
+        revert(&mut spec);
+        assert_eq!(spec.0, json!({ "process": { "env": ["A=old"] } }));
+    }
 }
