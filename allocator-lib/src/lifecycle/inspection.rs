@@ -23,28 +23,32 @@ pub(super) fn note_need(pool: &mut PoolDevices) {
 
 /// Gives each device at `positions` its condition.
 pub(super) fn inspect(setup: &Setup, pool: &mut PoolDevices, positions: &[usize]) {
-    let mut found = by_vendor(setup, pool, positions);
-    let owners = sole_owners(pool.numbers.iter().map(|numbers| numbers.iter().copied()));
-    let own_nodes = |position: usize| -> BTreeSet<NodeNumber> {
-        pool.numbers[position].iter().copied().filter(|it| owners[it].is_some()).collect()
-    };
-    let unknown = positions.iter().zip(&found).filter(|(_, it)| it.pids.is_none());
-    let nodes: BTreeSet<_> = unknown.flat_map(|(position, _)| own_nodes(*position)).collect();
-    let is_searched = pool.policy.skip_open && scan::may_be_open(nodes.iter().copied());
+    inspect_all(setup, vec![(pool, positions)]);
+}
+
+/// The same for several pools, with one search of the host's processes.
+pub(super) fn inspect_all(setup: &Setup, pools: Vec<(&mut PoolDevices, &[usize])>) {
+    let (mut found, mut sought) = (Vec::new(), Vec::new());
+    for (pool, positions) in &pools {
+        let conditions = by_vendor(setup, pool, positions);
+        sought.extend(nodes_to_seek(pool, positions, &conditions));
+        found.extend(conditions);
+    }
+    let nodes: BTreeSet<_> = sought.iter().flatten().copied().collect();
+    let is_searched = scan::may_be_open(nodes.iter().copied());
     let openers = if is_searched { scan::openers(&nodes) } else { Default::default() };
 
     if !openers.is_empty() || found.iter().flat_map(|it| &it.pids).any(|pids| !pids.is_empty()) {
         std::thread::sleep(BRIEFLY);
     }
-    for (position, condition) in positions.iter().zip(&mut found) {
+    for (own, condition) in sought.iter().zip(&mut found) {
         if let Some(pids) = &mut condition.pids {
             pids.retain(|pid| !scan::has_ended(*pid));
             continue;
         }
-        let own = own_nodes(*position);
         let pids: BTreeSet<u32> =
             own.iter().filter_map(|it| openers.get(it)).flatten().copied().collect();
-        let still_there = pids.into_iter().filter(|pid| !scan::open_nodes(*pid, &own).is_empty());
+        let still_there = pids.into_iter().filter(|pid| !scan::open_nodes(*pid, own).is_empty());
         condition.pids = Some(still_there.collect());
     }
     if found.iter().flat_map(|it| &it.pids).any(|pids| !pids.is_empty()) {
@@ -55,7 +59,25 @@ pub(super) fn inspect(setup: &Setup, pool: &mut PoolDevices, positions: &[usize]
             .flat_map(|it| &mut it.pids)
             .for_each(|it| it.retain(|pid| !monitors.contains(pid)));
     }
-    pool.conditions.extend(positions.iter().copied().zip(found));
+    let mut found = found.into_iter();
+    for (pool, positions) in pools {
+        pool.conditions.extend(positions.iter().copied().zip(&mut found));
+    }
+}
+
+/// For each position, the nodes that are its device's alone, unless the vendor has said who is on it.
+fn nodes_to_seek(
+    pool: &PoolDevices,
+    positions: &[usize],
+    conditions: &[Condition],
+) -> Vec<BTreeSet<NodeNumber>> {
+    let owners = sole_owners(pool.numbers.iter().map(|numbers| numbers.iter().copied()));
+    let nodes = |(position, condition): (&usize, &Condition)| {
+        let is_sought = pool.policy.skip_open && condition.pids.is_none();
+        let numbers = pool.numbers[*position].iter().copied();
+        numbers.filter(|it| is_sought && owners[it].is_some()).collect()
+    };
+    positions.iter().zip(conditions).map(nodes).collect()
 }
 
 /// One condition for each position. A vendor that can't look at its devices has none to lease.

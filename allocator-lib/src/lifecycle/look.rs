@@ -33,9 +33,8 @@ pub(super) fn status(setup: &Setup) -> Result<Status, StoreError> {
     }
     facts.holders = Some(Holders { dead: Vec::new(), absent: liveness::absent(setup, &state) });
     let open = uninspected(&facts.snapshot(&state, None));
-    for (pool, devices) in facts.pools.iter_mut().zip(open).filter(|(_, it)| !it.is_empty()) {
-        inspection::inspect(setup, pool, &devices);
-    }
+    let open = facts.pools.iter_mut().zip(open.iter().map(Vec::as_slice));
+    inspection::inspect_all(setup, open.filter(|(_, devices)| !devices.is_empty()).collect());
     let seen = usage::look(setup, &mut state, &facts.pools);
     let snapshot = facts.snapshot(&state, None);
     let status = report::status(&snapshot, &schedule(&snapshot), pools);

@@ -39,6 +39,22 @@ fn device_in_use_is_passed_over_shown_and_waited_for() {
 }
 
 #[test]
+fn status_shows_each_pool_its_own_devices_in_use() {
+    let host = Host::new();
+    let pools = [("a", true), ("b", false), ("c", true)].map(|(pool, skips)| {
+        let node = host.loop_device("");
+        let devices = format!("[{{ id = 'bare' }}, {{ id = 'open', nodes = [{node:?}] }}]");
+        let keys = format!("vendor = 'static'\nskip_open = {skips}\ndevices = {devices}");
+        (format!("[pools.{pool}]\n{keys}\n"), File::open(node).unwrap())
+    });
+    host.configure(&String::from_iter(pools.iter().map(|(table, _)| table.as_str())));
+    let status = host.status();
+    let devices = status["devices"].as_array().unwrap().iter();
+    let states: Vec<_> = devices.map(|it| it["state"].as_str().unwrap()).collect();
+    assert_eq!(states, ["free", "occupied", "free", "free", "free", "occupied"]);
+}
+
+#[test]
 fn pool_can_choose_not_to_look() {
     let (host, node) = disks("skip_open = false");
     let _open = File::open(node).unwrap();
