@@ -64,8 +64,8 @@ fn spelling(arg: &Arg) -> String {
 fn help(arg: &Arg) -> String {
     let mut help = arg.get_help().unwrap_or_default().to_string();
     if arg.get_action().takes_values() {
-        let words = arg.get_possible_values().into_iter().map(|it| format!("`{}`", it.get_name()));
-        let words: Vec<_> = words.collect();
+        let offered = arg.get_possible_values().into_iter().filter(|it| !it.is_hide_set());
+        let words: Vec<_> = offered.map(|it| format!("`{}`", it.get_name())).collect();
         if !words.is_empty() {
             help += &format!(": {}", words.join(", "));
         }

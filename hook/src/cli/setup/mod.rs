@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use allocator_lib::host::is_host_root;
 use anyhow::{Context as _, Result, bail, ensure};
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
 
 use self::container::Test;
@@ -32,8 +34,8 @@ use crate::engines::Engine;
   devlease setup --dry-run
   devlease setup --yes docker podman")]
 pub(super) struct Args {
-    /// Only these engines, other than runc [default: all that are installed]
-    #[arg(value_name = "ENGINE", ignore_case = true)]
+    /// Only these engines [default: all that are installed]
+    #[arg(value_name = "ENGINE", ignore_case = true, value_parser = engine_of_the_host())]
     engines: Vec<Engine>,
     /// Don't ask
     #[arg(short, long)]
@@ -44,6 +46,14 @@ pub(super) struct Args {
     /// This is the test container's program
     #[arg(long, hide = true)]
     in_container: bool,
+}
+
+/// runc is not offered, but is understood, so that its refusal can say what to do instead.
+fn engine_of_the_host() -> impl TypedValueParser<Value = Engine> {
+    let values = Engine::value_variants()
+        .iter()
+        .filter_map(|it| Some(it.to_possible_value()?.hide(!Engine::OF_THE_HOST.contains(it))));
+    PossibleValuesParser::new(values).try_map(|name| Engine::from_str(&name, true))
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<ExitCode> {
