@@ -190,6 +190,8 @@ fn bad_file_or_value_converts_nothing_and_is_named() {
         assert_mentions(&outcome.fails(), parts);
         assert!(outcome.stdout.is_empty() && !host.config().exists());
     }
+    host.write("latin-1.xml", b"<configuration><!-- J\xfcrgen --></configuration>");
+    assert_mentions(&host.devlease(&["import-yarn", "latin-1.xml"]).fails(), &["not UTF-8. Save"]);
     let endless = host.devlease(&["import-yarn", "/dev/zero"]).fails();
     assert_mentions(&endless, &["/dev/zero", "1 MiB"]);
 }

@@ -107,7 +107,7 @@ fn a_broken_spec_is_named_but_stands_in_no_others_way() {
     machine.write("/etc/cdi/other.json", spec(&[("a", &["npu0"])]).replace("acme", "other"));
     assert_mentions(
         &machine.refusal(POOL),
-        &["no usable CDI spec", "other.com/npu", "broken.yaml"],
+        &["no usable CDI spec", "*.json or *.yaml", "other.com/npu", "broken.yaml"],
     );
     machine.write("/etc/cdi/acme.json", spec(&[("b", &["npu1"])]));
     assert_eq!(machine.column("id"), json!(["b"]));

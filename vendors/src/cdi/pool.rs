@@ -198,7 +198,10 @@ impl Cdi {
         if sources.is_empty() {
             let places: Vec<_> = self.places.iter().map(|place| place.to_string_lossy()).collect();
             let kind = kind.map(|kind| format!(" of kind {kind}")).unwrap_or_default();
-            let missing = format!("there is no usable CDI spec{kind} in {}", places.join(" or "));
+            let missing = format!(
+                "there is no usable CDI spec{kind} (*.json or *.yaml) in {}",
+                places.join(" or ")
+            );
             let others = (!kinds.is_empty()).then(|| format!("found {}", kinds.join(", ")));
             bail!("{}", [vec![missing], Vec::from_iter(others), problems].concat().join("; "));
         }

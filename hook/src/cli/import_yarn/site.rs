@@ -28,9 +28,10 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let mut text = String::new();
-        let length = File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_string(&mut text)?;
+        let mut bytes = Vec::new();
+        let length = File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         ensure!(length <= MAX_BYTES, "it is larger than the limit of 1 MiB");
+        let text = str::from_utf8(&bytes).ok().context("it is not UTF-8. Save a copy as that")?;
         Self::parse(text.trim_start_matches('\u{feff}').trim_start())
     }
 
