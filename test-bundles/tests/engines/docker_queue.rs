@@ -37,6 +37,15 @@ pub(crate) fn queue(host: &Host, length: usize, mut client: Command) -> Job {
     job
 }
 
+/// Runs a shell's `line` as a client of `docker`, on a terminal whose keyboard is the pipe.
+fn on_terminal(host: &Host, docker: &Docker<'_>, line: &str) -> (Command, io::PipeWriter) {
+    let (input, keys) = io::pipe().unwrap();
+    let mut script = host.command("script");
+    script.env("DOCKER_HOST", docker.address()).env("DOCKER_CONFIG", host.path("client"));
+    script.args(["--quiet", "--command", line, "/dev/null"]).stdin(input);
+    (script, keys)
+}
+
 #[test]
 fn rm_stop_and_kill_end_the_wait_of_that_container_alone() {
     for generation in Generation::all() {
@@ -101,10 +110,7 @@ fn ctrl_c_in_a_terminal_ends_the_wait_and_other_keys_are_kept() {
                 "{} run -it --network=none {WRAPPED} {WAIT} {IMAGE} sh",
                 generation.tool("docker").display()
             );
-            let (input, keys) = io::pipe().unwrap();
-            let mut script = host.command("script");
-            script.env("DOCKER_HOST", docker.address()).env("DOCKER_CONFIG", host.path("client"));
-            script.args(["--quiet", "--command", &line, "/dev/null"]).stdin(input);
+            let (script, keys) = on_terminal(&host, &docker, &line);
             (queue(&host, length, script), keys)
         };
         let (mut patient, mut keys) = in_terminal(1);
@@ -187,10 +193,7 @@ fn resized_terminal_ends_no_wait_wherever_the_streams_lead() {
              </dev/null >log 2>&1; cat log",
             generation.tool("docker").display()
         );
-        let (input, _keys) = io::pipe().unwrap();
-        let mut script = host.command("script");
-        script.env("DOCKER_HOST", docker.address()).env("DOCKER_CONFIG", host.path("client"));
-        script.args(["--quiet", "--command", &line, "/dev/null"]).stdin(input);
+        let (script, _keys) = on_terminal(&host, &docker, &line);
         let mut run = queue(&host, 1, script);
 
         host.command("sh").args(["-c", "stty -F $(cat terminal) rows 31"]).ok();
