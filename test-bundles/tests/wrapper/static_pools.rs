@@ -106,3 +106,14 @@ fn devices_that_reach_one_node_by_different_links_are_out_of_service() {
     let refusal = host.wrapper().refusal(&host.idle_bundle().request("port,id=b"));
     assert_mentions(&refusal, &["no node of its own", "by-serial"]);
 }
+
+#[test]
+fn list_that_no_variable_holds_is_left_to_the_leases_file() {
+    let host = Host::new();
+    let devices = String::from_iter((0..700).map(|index| format!("{{ id = '{index:0190}' }},")));
+    host.configure(&format!("[pools.seat]\nvendor = 'static'\ndevices = [{devices}]"));
+    let script = r#"echo "[$DEVLEASE_DEVICES]"; cd /run/devlease
+        grep -c '"id"' lease.json; grep -o 'DEVLEASE_[A-Z]* is empty' lease.json"#;
+    let output = host.wrapper().run(&host.bundle(script).request("seat=all")).ok();
+    assert_eq!(output, "[]\n700\nDEVLEASE_DEVICES is empty");
+}

@@ -20,6 +20,9 @@ use crate::model::{
 use crate::store::{self, Store, StoreError, lease_file, records};
 use crate::vendor::{Holding, Pool, VendorError};
 
+/// The kernel starts no program with a variable this long.
+const MAX_VARIABLE_BYTES: usize = 128 << 10;
+
 pub(super) fn prepare(
     reservation: &mut Reservation<'_>,
     asking: &Asking,
@@ -189,9 +192,17 @@ fn complete(
     let firsts: HashMap<_, _> = grant.nodes.iter().rev().map(|node| (&node.host, node)).collect();
     let inside = own_nodes.iter().filter_map(|own| firsts.get(own));
     let nodes: Vec<_> = inside.map(|node| node.container.to_string_lossy()).collect();
-    edits.env.insert("DEVLEASE_NODES".into(), nodes.join(","));
     let devices: Vec<_> = grant.devices.iter().map(ToString::to_string).collect();
-    edits.env.insert("DEVLEASE_DEVICES".into(), devices.join(","));
+    let lists = [("DEVLEASE_NODES", nodes.join(",")), ("DEVLEASE_DEVICES", devices.join(","))];
+    for (name, mut list) in lists {
+        if name.len() + "=".len() + list.len() >= MAX_VARIABLE_BYTES {
+            let note = format!("{name} is empty, as no variable holds so much. See lease.json");
+            log::info!("{}: {note}", lease.owner);
+            grant.notes.push(note);
+            list.clear();
+        }
+        edits.env.insert(name.into(), list);
+    }
     if lease.owner.is_on_host() {
         let folder = store.lease_dir(&lease.id);
         edits.env.insert("DEVLEASE_DIR".into(), folder.to_string_lossy().into());
