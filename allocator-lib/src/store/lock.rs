@@ -3,8 +3,8 @@
 //! Reading a long ledger whole takes a hundred times as long as reading a part. Those who do so wait in
 //! a line, of which only the first waits for the lock. So a crowd of them hardly holds up the others.
 
-use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::fs::{File, TryLockError};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -31,7 +31,7 @@ impl Lock {
         if lock.0.try_lock().is_ok() {
             return Ok(lock);
         }
-        lock.wait(store, Patience::with_lock(store, LIMIT))
+        lock.wait(Patience::new(store, LIMIT))
     }
 
     /// The same, from the end of the line.
@@ -46,14 +46,23 @@ impl Lock {
     }
 
     fn take_in_line_within(store: &Store, limit: Duration) -> Result<Self, StoreError> {
-        let (lock, line_path) = (Self::open(store, &path(store))?, store.lock_file("line"));
-        let patience = Patience::with_lock(store, limit);
+        let (lock, mut patience) = (Self::open(store, &path(store))?, Patience::new(store, limit));
         // The line only saves time, so nothing fails for it.
-        let line = Self::open(store, &line_path).ok();
-        let line = line.filter(|line| Patience::new(vec![line_path], limit).wait(&line.0).is_ok());
-        let lock = lock.wait(store, patience)?;
-        line.inspect(Self::touch);
-        Ok(lock)
+        let Ok(line) = Self::open(store, &store.lock_file("line")) else {
+            return lock.wait(patience);
+        };
+        let turn = limit / 10;
+        while let Err(TryLockError::WouldBlock) = line.0.try_lock() {
+            // The first in line may have been stopped.
+            if !line.was_touched_within(turn) && lock.0.try_lock().is_ok() {
+                return lock.wait(patience);
+            }
+            if files::lock_within(&line.0, turn).is_err() {
+                patience.check()?;
+            }
+        }
+        line.touch();
+        lock.wait(patience)
     }
 
     fn open(store: &Store, path: &Path) -> Result<Self, StoreError> {
@@ -64,12 +73,13 @@ impl Lock {
         file.map(Self).map_err(StoreError::at(&store.root))
     }
 
-    fn wait(self, store: &Store, patience: Patience) -> Result<Self, StoreError> {
-        let limit = patience.limit;
-        patience.wait(&self.0).map_err(|error| match error.kind() {
-            ErrorKind::TimedOut => StoreError::Locked { path: path(store), limit },
-            _ => StoreError::at(&path(store))(error),
-        })?;
+    fn wait(self, mut patience: Patience<'_>) -> Result<Self, StoreError> {
+        while let Err(error) = files::lock_within(&self.0, patience.left()) {
+            if error.kind() != ErrorKind::TimedOut {
+                return Err(StoreError::at(&path(patience.store))(error));
+            }
+            patience.check()?;
+        }
         self.touch();
         Ok(self)
     }
@@ -78,48 +88,45 @@ impl Lock {
     fn touch(&self) {
         let _ = self.0.set_modified(SystemTime::now());
     }
+
+    fn was_touched_within(&self, time: Duration) -> bool {
+        let age = self.0.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok());
+        age.is_some_and(|age| age < time)
+    }
 }
 
 fn path(store: &Store) -> PathBuf {
     store.root.join("lock")
 }
 
-/// Lasts until none of some files has changed for a time.
-struct Patience {
-    signs: Vec<PathBuf>,
+/// Lasts until the lock has not changed hands for a time. That shows in its own time, or the ledger's.
+struct Patience<'a> {
+    store: &'a Store,
     limit: Duration,
-    seen: Vec<Option<SystemTime>>,
+    seen: [Option<SystemTime>; 2],
     since: Instant,
 }
 
-impl Patience {
-    fn new(signs: Vec<PathBuf>, limit: Duration) -> Self {
-        Self { seen: times_of(&signs), signs, limit, since: Instant::now() }
+impl<'a> Patience<'a> {
+    fn new(store: &'a Store, limit: Duration) -> Self {
+        let seen =
+            [path(store), store.boot.join(LEDGER)].map(|it| it.metadata().ok()?.modified().ok());
+        Self { store, limit, seen, since: Instant::now() }
     }
 
-    fn with_lock(store: &Store, limit: Duration) -> Self {
-        Self::new(vec![path(store), store.boot.join(LEDGER)], limit)
+    fn left(&self) -> Duration {
+        self.limit.saturating_sub(self.since.elapsed())
     }
 
-    /// Even if all of it was spent in the line, there is time for another's turn to end.
-    fn wait(mut self, file: &File) -> io::Result<()> {
-        loop {
-            let left = self.limit.saturating_sub(self.since.elapsed()).max(self.limit / 10);
-            match files::lock_within(file, left) {
-                Err(error)
-                    if error.kind() == ErrorKind::TimedOut
-                        && times_of(&self.signs) != self.seen =>
-                {
-                    self = Self::new(self.signs, self.limit);
-                }
-                outcome => return outcome.map(drop),
-            }
+    fn check(&mut self) -> Result<(), StoreError> {
+        let now = Self::new(self.store, self.limit);
+        if now.seen != self.seen {
+            *self = now;
+        } else if self.left().is_zero() {
+            return Err(StoreError::Locked { path: path(self.store), limit: self.limit });
         }
+        Ok(())
     }
-}
-
-fn times_of(files: &[PathBuf]) -> Vec<Option<SystemTime>> {
-    files.iter().map(|file| file.metadata().ok()?.modified().ok()).collect()
 }
 
 #[cfg(test)]
@@ -167,7 +174,8 @@ mod tests {
         let store = Store::open(folder.path().into()).unwrap();
         let first = Lock::open(&store, &store.lock_file("line")).unwrap();
         first.0.lock().unwrap();
-        let _held = Lock::take_in_line_within(&store, SHORT).unwrap();
+        first.0.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let _held = Lock::take_in_line(&store).unwrap();
         let refused = Lock::take_in_line_within(&store, SHORT);
         assert!(matches!(refused, Err(StoreError::Locked { path: it, .. }) if it == path(&store)));
     }
