@@ -21,5 +21,6 @@ fn the_main_job_runs_on_the_arm64_programs() {
         std::fs::rename(real.with_extension(""), &real).unwrap();
         host.script(program, &format!("exec /usr/bin/qemu-aarch64 {} \"$@\"", real.display()));
     }
-    assert_the_demo_runs(&host, &host.path("bin"));
+    // qemu-user has no bpf(2) for the fence, and without that handler `devlease run` can't start itself again.
+    assert_the_demo_runs(&host, &host.path("bin"), &["--no-users"]);
 }

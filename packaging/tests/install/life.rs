@@ -28,7 +28,7 @@ fn engine_files(machine: &Machine) -> String {
 fn the_main_job_runs_from_each_package() {
     for kind in Kind::ALL {
         let machine = Machine::fenced(kind);
-        assert_the_demo_runs(&machine, &machine.installed("bin"));
+        assert_the_demo_runs(&machine, &machine.installed("bin"), &[]);
     }
 }
 
@@ -38,7 +38,7 @@ fn cargo_install_gives_the_three_programs_and_the_main_job_runs() {
     let folder = prepared("DEVLEASE_CARGO_ROOT").join("bin");
     let host = Host::on(Runtime::fenced());
     assert_eq!(host.command("ls").arg(&folder).env("LC_ALL", "C").ok(), PROGRAMS.join("\n"));
-    assert_the_demo_runs(&host, &folder);
+    assert_the_demo_runs(&host, &folder, &[]);
 }
 
 #[test]

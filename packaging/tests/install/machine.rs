@@ -149,9 +149,9 @@ impl Deref for Machine {
 }
 
 /// Runs `scripts/demo`, which checks each of its steps, on the programs in `folder`.
-pub(crate) fn assert_the_demo_runs(host: &Host, folder: &Path) {
+pub(crate) fn assert_the_demo_runs(host: &Host, folder: &Path, args: &[&str]) {
     let mut demo = host.command(in_checkout("scripts/demo"));
-    demo.env("DEVLEASE_BIN_DIR", folder).env("TMPDIR", host.path(""));
+    demo.args(args).env("DEVLEASE_BIN_DIR", folder).env("TMPDIR", host.path(""));
     assert_mentions(&demo.ok(), &["holds: the vadd design", "Done."]);
 }
 

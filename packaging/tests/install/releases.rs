@@ -68,7 +68,7 @@ fn go_through_its_life(machine: &Machine, tools: &Tools) {
     assert_eq!(machine.held_by(holder.id()), ["cam:cam0"]);
     machine.sh("grep -q devlease-runtime /etc/docker/daemon.json").ok();
     holder.delete();
-    assert_the_demo_runs(machine, &machine.installed("bin"));
+    assert_the_demo_runs(machine, &machine.installed("bin"), &[]);
 
     machine.sh("echo >>/usr/libexec/devlease/after-install").ok();
     assert_mentions(&machine.sh(tools.verify).outcome().stdout, &["after-install"]);

@@ -115,7 +115,8 @@ fn nothing_changes_without_a_yes() {
 
     assert_mentions(&machine.sh("devlease setup --dry-run").ok(), &["+++ /etc/docker/daemon.json"]);
     assert_mentions(&machine.sh("devlease setup").fails(), &["nothing was changed", "--yes"]);
-    assert_mentions(&machine.devlease_as_nobody(&["setup", "--yes"]).fails(), &["as root"]);
+    let as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups devlease setup --yes";
+    assert_mentions(&machine.sh(as_nobody).fails(), &["as root"]);
     assert_mentions(&machine.sh("devlease setup --yes runc").fails(), &["needs no set-up"]);
     assert_mentions(&on_terminal(":", ""), &["nothing was changed"]);
     machine.configure("runtime = \"no-such-runtime\"");
