@@ -1,9 +1,10 @@
-//! What can happen to a load only through the library.
+//! What can happen to a load or a grant only through the library.
 
 use std::sync::{Arc, Barrier};
 
 use allocator_lib::{
-    AcquireError, Allocator, Call, Capabilities, Device, Inventory, Ip, IpId, Owner, Pool, Vendor,
+    AcquireError, Allocator, Call, Capabilities, Device, Edits, Holding, Inventory, Ip, IpId,
+    Owner, Pool, Vendor,
 };
 use anyhow::Result;
 
@@ -52,4 +53,43 @@ fn a_lease_that_is_released_during_its_load_is_not_granted_and_frees_its_card_on
         assert!(refusal.contains("released during programming"), "{refusal}");
     });
     acquire("fpga").unwrap();
+}
+
+/// One device, whose edits take as long as that load.
+struct SlowEdits(Arc<Barrier>);
+
+impl Vendor for SlowEdits {
+    fn kind(&self) -> &str {
+        "slow"
+    }
+
+    fn discover(&self, _: &Call) -> Result<Inventory> {
+        Ok(Inventory::new(vec![Device::new("card".parse()?)]))
+    }
+
+    fn prepare(&self, _: &Call, _: &Holding) -> Result<Edits> {
+        self.0.wait();
+        self.0.wait();
+        Ok(Edits::default())
+    }
+}
+
+#[test]
+fn a_lease_that_is_released_while_it_is_prepared_is_not_granted_and_leaves_no_file() {
+    let (dir, meeting) = (tempfile::tempdir().unwrap(), Arc::new(Barrier::new(2)));
+    let pool = Pool::new("acc".parse().unwrap(), Arc::new(SlowEdits(meeting.clone())));
+    let allocator = Allocator::new(dir.path(), vec![pool]).unwrap();
+    let owner = Owner::current_process().unwrap();
+    std::thread::scope(|scope| {
+        let preparing = scope.spawn(|| allocator.acquire(&owner, &"acc".parse().unwrap()));
+        meeting.wait();
+        let id = allocator.leases().unwrap()[0].id.clone();
+        let freed = allocator.release(&id);
+        meeting.wait();
+        assert!(freed.unwrap());
+        let refusal = preparing.join().unwrap().unwrap_err().to_string();
+        assert!(refusal.contains("released before its grant"), "{refusal}");
+        let mut folders = dir.path().read_dir().unwrap();
+        assert!(!folders.any(|it| it.unwrap().path().join(id.as_str()).exists()));
+    });
 }

@@ -15,12 +15,28 @@ use std::path::{Path, PathBuf};
 use super::error::StoreError;
 use super::folders::{RECORD, Store, ids_in};
 use super::format_1;
+use super::lock::Lock;
 use crate::host::files;
 use crate::model::{Lease, LeaseId, Ledger};
 
 /// Whether the lease is still there, for the price of one `stat`.
 pub(crate) fn exists(store: &Store, id: &LeaseId) -> bool {
     store.record_file(id).exists()
+}
+
+/// Runs `write`, which adds to the lease's files, under the store's lock. If the lease has been
+/// released, nobody would ever remove those, so what there is of them goes instead.
+pub(crate) fn unless_ended<T>(
+    store: &Store,
+    id: &LeaseId,
+    write: impl FnOnce() -> T,
+) -> Result<Option<T>, StoreError> {
+    let _lock = Lock::take(store)?;
+    if !exists(store, id) {
+        remove(store, id);
+        return Ok(None);
+    }
+    Ok(Some(write()))
 }
 
 /// Appends, as replacing the file would lose its lock. The last whole line counts.

@@ -60,12 +60,18 @@ pub(super) fn prepare(
     let mut grant = complete(grant, edits, &own_nodes, reservation);
     let folder = store.lease_dir(&lease.id);
     let devices = reservation.devices.iter().map(|it| (it.pool.vendor.kind(), &it.device));
-    lease_file::write(&folder, reservation.holding(), devices, &grant)
-        .and_then(|()| node_names::link(&folder, &grant.nodes))
-        .map_err(StoreError::at(&folder))?;
-    grant.supply_file =
-        lease_file::write_supplies(&folder, &supplies).map_err(StoreError::at(&folder))?;
+    let write = || {
+        lease_file::write(&folder, reservation.holding(), devices, &grant)?;
+        node_names::link(&folder, &grant.nodes)?;
+        lease_file::write_supplies(&folder, &supplies)
+    };
+    let written = records::unless_ended(store, &lease.id, write)?.ok_or_else(released_early)?;
+    grant.supply_file = written.map_err(StoreError::at(&folder))?;
     Ok(grant)
+}
+
+fn released_early() -> AcquireError {
+    AcquireError::Programming("the lease was released before its grant".into())
 }
 
 /// What a lease has of one pool.
@@ -162,7 +168,7 @@ fn make_ready(
     let is_ours =
         |it: &Lease| it.id == lease.id && (it.is_being_made() || it.state() == lease.state());
     let Some(position) = ledger.leases.iter().position(is_ours) else {
-        return Err(AcquireError::Programming("the lease was released before its grant".into()));
+        return Err(released_early());
     };
     fence::record_entries(setup, lease, ledger, nodes);
     if !was_ready {
