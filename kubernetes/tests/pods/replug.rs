@@ -39,7 +39,7 @@ fn a_device_comes_back_only_to_the_container_that_has_asked_for_its_part_of_a_cl
     // Each device is plugged in twice, so the first round has reached both when they look.
     let look = format!("$(echo $(stat -c %T {} {} 2>/dev/null))", nodes[0], nodes[1]);
     let script = format!(
-        "echo ready; until echo {look} | grep -q d; do sleep 0.1; done; echo saw {look} in all"
+        "echo ready; until echo {look} | grep -qw 'd[01]'; do sleep 0.1; done; echo saw {look} in all"
     );
     let using = |request| container(request, &script, json!([{"name": "c0", "request": request}]));
     objects[1]["spec"]["containers"] = json!([using("a"), using("b")]);
