@@ -41,7 +41,8 @@ impl Containers for Live<'_> {
                     nodes.extend_from_slice(more);
                 }
             }
-            container.give(&nodes)
+            // One that has just ended needs none.
+            container.give(&nodes).or_else(|error| container.is_gone().then_some(()).ok_or(error))
         })
     }
 }

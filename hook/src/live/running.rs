@@ -37,6 +37,11 @@ impl Running {
         Ok(is_ready.then(|| Self { init, id: id.into(), is_rootless }))
     }
 
+    /// Whether its process has ended since it was found.
+    pub fn is_gone(&self) -> bool {
+        !Path::new(&format!("/proc/{}", self.init.pid)).exists()
+    }
+
     /// Keeps it from opening `numbers`, and takes its nodes for them away.
     pub fn take(&self, numbers: &[NodeNumber]) -> Result<()> {
         if !self.is_rootless {
