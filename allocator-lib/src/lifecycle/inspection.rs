@@ -1,5 +1,6 @@
 //! The look at free devices before a grant: whether they are well, and whether anyone is on them.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -71,7 +72,7 @@ fn nodes_to_seek(
     positions: &[usize],
     conditions: &[Condition],
 ) -> Vec<BTreeSet<NodeNumber>> {
-    let owners = sole_owners(pool.numbers.iter().map(|numbers| numbers.iter().copied()));
+    let owners = LazyCell::new(|| sole_owners(pool.numbers.iter().map(|it| it.iter().copied())));
     let nodes = |(position, condition): (&usize, &Condition)| {
         let is_sought = pool.policy.skip_open && condition.pids.is_none();
         let numbers = pool.numbers[*position].iter().copied();

@@ -61,12 +61,10 @@ pub(super) fn change_lease(
     }
     let lease = lease.clone();
     records::write(&setup.store, &lease)?;
-    if has_rivals(&transaction.state, &lease) {
-        commit(setup, transaction, &[])?;
-    } else if Gates::are_alike_for(&before, &lease) {
+    if Gates::are_alike_for(&before, &lease) && !has_rivals(&transaction.state, &lease) {
         transaction.save_ledger_alone()?;
     } else {
-        transaction.save_ledger()?;
+        commit_lease(setup, transaction, &lease)?;
     }
     Ok(true)
 }

@@ -120,12 +120,11 @@ fn bind_both(main: &Path) -> Result<Vec<(UnixListener, Socket)>> {
 fn bind(path: &Path) -> Result<UnixListener> {
     if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) {
         // A worker that was forked just as its broker was killed has the socket for a moment longer.
-        let stays_open = (0..10).all(|_| {
-            let is_open = UnixStream::connect(path).is_ok();
-            thread::sleep(if is_open { Duration::from_millis(100) } else { Duration::ZERO });
-            is_open
-        });
-        ensure!(!stays_open, "a broker is listening there already");
+        let patience = Instant::now() + Duration::from_secs(1);
+        while UnixStream::connect(path).is_ok() {
+            ensure!(Instant::now() < patience, "a broker is listening there already");
+            thread::sleep(Duration::from_millis(100));
+        }
         fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;

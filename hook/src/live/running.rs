@@ -39,7 +39,7 @@ impl Running {
 
     /// Whether its process has ended since it was found.
     pub fn is_gone(&self) -> bool {
-        !Path::new(&format!("/proc/{}", self.init.pid)).exists()
+        self.init.is_gone()
     }
 
     /// Keeps it from opening `numbers`, and takes its nodes for them away.
