@@ -96,18 +96,21 @@ impl OwnHook {
         })
     }
 
-    /// The same hook for a grant, where a spec can't be given `groups`. With their `lease` it also
-    /// allows `nodes`, which the spec then needn't have.
+    /// The same hooks for a grant, where a spec can't be given `groups`. With their `lease` they also
+    /// allow `nodes`, which the spec then needn't have.
     pub fn giving(
         &self,
         nodes: &[Node],
         groups: &[u32],
         lease: Option<&LeaseId>,
-    ) -> allocator_lib::Hook {
-        let entry = self.entry(about_nodes(nodes.iter(), groups, lease));
-        let mut hook = allocator_lib::Hook::new("createRuntime", entry.path());
-        hook.args = entry.args().clone().unwrap_or_default();
-        hook
+    ) -> Vec<allocator_lib::Hook> {
+        let hook = |some: &[Node]| {
+            let entry = self.entry(about_nodes(some.iter(), groups, lease));
+            let mut hook = allocator_lib::Hook::new("createRuntime", entry.path());
+            hook.args = entry.args().clone().unwrap_or_default();
+            hook
+        };
+        nodes.chunks(NODES_PER_HOOK).map(hook).collect()
     }
 
     /// Adds the hook that gives what depends on the image. A user who can't enter the container's
@@ -244,7 +247,11 @@ mod tests {
         own.copy_nodes(&mut journal, &[&node; 4096], &[]).unwrap();
         own.add_undo_record(journal, Some(&lease)).unwrap();
 
-        for hook in spec.list(CREATE_RUNTIME).iter().chain(spec.list(POSTSTOP)) {
+        let given = own.giving(&vec![node; 4096], &[], Some(&lease));
+        let given = Vec::from_iter(given.iter().map(|hook| json!({ "args": hook.args })));
+        let count = |hook| flag_values(&arguments(hook), "--node").len();
+        assert_eq!(given.iter().map(count).sum::<usize>(), 4096);
+        for hook in spec.list(CREATE_RUNTIME).iter().chain(spec.list(POSTSTOP)).chain(&given) {
             let env = items(hook, "/env").iter().filter_map(|it| it.as_str()?.split_once('='));
             Command::new("/bin/true").args(arguments(hook)).envs(env).status().unwrap();
         }

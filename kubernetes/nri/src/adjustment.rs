@@ -72,8 +72,8 @@ fn within_nri(mut grant: Grant, spec: &Spec, is_unconfined: bool, hook: &OwnHook
     let groups = std::mem::take(&mut grant.groups);
     let closed = grant.nodes.iter().filter(|node| groups.contains(&node.gid)).cloned();
     let lists = [(closed.collect(), None), (beyond, Some(&grant.lease))];
-    let lists = lists.into_iter().filter(|(nodes, _)| !nodes.is_empty());
+    let hooks = lists.iter().flat_map(|(nodes, lease)| hook.giving(nodes, &groups, *lease));
     // Before the vendors' own, which may open the devices.
-    grant.hooks.splice(..0, lists.map(|(nodes, lease)| hook.giving(&nodes, &groups, lease)));
+    grant.hooks.splice(..0, hooks);
     grant
 }
