@@ -20,7 +20,7 @@ use crate::model::{FenceSettings, Lease, PoolNodes};
 #[serde(default)]
 pub(crate) struct Notes {
     pub(crate) settings: Option<FenceSettings>,
-    #[serde(with = "as_bits")]
+    #[serde(with = "as_runs")]
     pub(crate) pools: PoolNodes,
     /// Whether it has been taken away, with users' access to closed nodes, until it is refreshed.
     pub(crate) is_removed: bool,
@@ -132,26 +132,60 @@ fn remove(cgroup: &Path, state_dir: &Path) -> Result<bool> {
     Fence::at(cgroup, state_dir)?.remove()
 }
 
-/// Every start reads every pool's nodes, so each is stored as one number.
-mod as_bits {
+/// Every start reads every pool's nodes, so those in a row are stored as the first, and how many follow.
+mod as_runs {
     use std::collections::BTreeMap;
 
     use serde::{Deserialize, Deserializer, Serializer};
 
     use crate::model::{NodeNumber, PoolName, PoolNodes};
 
+    type Run = (u64, u8);
+
     pub(super) fn serialize<S: Serializer>(all: &PoolNodes, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_map(
-            all.iter().map(|(pool, nodes)| {
-                (pool, Vec::from_iter(nodes.iter().map(|node| node.to_bits())))
-            }),
-        )
+        to.collect_map(all.iter().map(|(pool, nodes)| (pool, runs(nodes))))
     }
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PoolNodes, D::Error> {
-        let all = BTreeMap::<PoolName, Vec<u64>>::deserialize(from)?.into_iter();
-        Ok(all
-            .map(|(pool, it)| (pool, it.into_iter().map(NodeNumber::from_bits).collect()))
-            .collect())
+        let all = BTreeMap::<PoolName, Vec<Run>>::deserialize(from)?.into_iter();
+        Ok(all.map(|(pool, runs)| (pool, nodes(&runs))).collect())
+    }
+
+    fn runs(nodes: &[NodeNumber]) -> Vec<Run> {
+        let mut runs = Vec::<Run>::new();
+        for bits in nodes.iter().map(|node| node.to_bits()) {
+            match runs.last_mut() {
+                Some((first, more @ ..u8::MAX)) if *first + u64::from(*more) + 1 == bits => {
+                    *more += 1
+                }
+                _ => runs.push((bits, 0)),
+            }
+        }
+        runs
+    }
+
+    fn nodes(runs: &[Run]) -> Vec<NodeNumber> {
+        let mut nodes = Vec::new();
+        for &(first, more) in runs {
+            nodes.extend((first..=first.saturating_add(more.into())).map(NodeNumber::from_bits));
+        }
+        nodes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::NodeNumber;
+
+    #[test]
+    fn notes_keep_nodes_in_long_rows_and_apart() {
+        let node = |block, major, minor| NodeNumber { block, major, minor };
+        let row = (0..600).chain([602, 604, 605]).map(|minor| node(false, 60, minor));
+        let nodes = row.chain([node(false, 61, 606), node(true, 61, 607)]).collect();
+        let notes = Notes { pools: [("cam".parse().unwrap(), nodes)].into(), ..Notes::default() };
+        let text = serde_json::to_string(&notes).unwrap();
+        assert!(text.len() < 300, "{text}");
+        assert_eq!(serde_json::from_str::<Notes>(&text).unwrap(), notes);
     }
 }

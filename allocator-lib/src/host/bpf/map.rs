@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
@@ -23,7 +22,7 @@ const BATCH: u32 = 256;
 
 pub(crate) type Key = [u64; 2];
 /// Keys with their values.
-pub(crate) type Entries = BTreeSet<(Key, u64)>;
+pub(crate) type Entries = Vec<(Key, u64)>;
 
 pub(crate) struct Map(OwnedFd);
 
@@ -98,7 +97,7 @@ impl Map {
             let count = request.count as usize;
             entries.extend(keys.iter().copied().zip(values.iter().copied()).take(count));
             if is_last {
-                return Ok(entries.into_iter().collect());
+                return Ok(entries);
             }
         }
     }

@@ -56,6 +56,9 @@ impl<'a> Gates<'a> {
         }
         let confined = unread.iter().filter(|it| it.is_confined);
         gates.confined.extend(confined.filter_map(|it| Some((it.pool, it.cgroup?))));
+        let mut wishes = Vec::new();
+        let mut add =
+            |number, pool, closed_until| wishes.push((number, Gate { pool, closed_until }));
         for (pool, numbers) in pools {
             // An earlier release didn't record the nodes, so they could be any that look free.
             let has_unknown_nodes = |lease: &Lease| {
@@ -64,18 +67,19 @@ impl<'a> Gates<'a> {
             let is_closed =
                 modes.of(pool) == FenceMode::All && !holders.clone().any(has_unknown_nodes);
             if is_closed || gates.confined.iter().any(|(its_pool, _)| *its_pool == pool) {
-                numbers.iter().for_each(|number| {
-                    gates.add(*number, pool, if is_closed { FOR_GOOD } else { OPEN })
-                });
+                numbers
+                    .iter()
+                    .for_each(|number| add(*number, pool, if is_closed { FOR_GOOD } else { OPEN }));
             }
         }
         for lease in leases.clone().filter(|it| it.access.is_fenced) {
             let nodes = own_nodes(lease).filter(|(pool, _)| modes.of(pool) != FenceMode::Off);
-            nodes.for_each(|(pool, number)| gates.add(number, pool, end_of(lease)));
+            nodes.for_each(|(pool, number)| add(number, pool, end_of(lease)));
         }
         for it in unread.iter().filter(|it| it.is_fenced && modes.of(it.pool) != FenceMode::Off) {
-            gates.add(it.number, it.pool, FOR_GOOD);
+            add(it.number, it.pool, FOR_GOOD);
         }
+        gates.devices = longest(wishes);
         let unfenced = holders.clone().filter(|it| !it.access.is_fenced).flat_map(own_nodes);
         let more = unread.iter().filter(|it| !it.is_fenced).map(|it| it.number);
         for number in unfenced.map(|(_, number)| number).chain(more) {
@@ -108,13 +112,19 @@ impl<'a> Gates<'a> {
     pub(crate) fn closed(&self) -> usize {
         self.devices.values().filter(|gate| gate.closed_until != OPEN).count()
     }
+}
 
-    fn add(&mut self, number: NodeNumber, pool: &'a PoolName, closed_until: u64) {
-        if !is_everyones(number) {
-            let gate = self.devices.entry(number).or_insert(Gate { pool, closed_until });
-            gate.closed_until = gate.closed_until.max(closed_until);
+/// One gate for each node: that of its first pool, closed for as long as any of `wishes` has it.
+fn longest(mut wishes: Vec<(NodeNumber, Gate<'_>)>) -> BTreeMap<NodeNumber, Gate<'_>> {
+    wishes.retain(|(number, _)| !is_everyones(*number));
+    wishes.sort_by_key(|(number, _)| *number);
+    wishes.dedup_by(|(number, later), (first_number, first)| {
+        if number == first_number {
+            first.closed_until = first.closed_until.max(later.closed_until);
         }
-    }
+        number == first_number
+    });
+    wishes.into_iter().collect()
 }
 
 /// A hold that nobody has joined has no process to open its devices at its end, so the kernel does.

@@ -102,23 +102,25 @@ impl Fence {
 
 /// Admits before it closes, and opens before it forgets, so that no holder is shut out in between.
 fn change(map: &Map, wanted: &Entries) -> io::Result<()> {
-    let present = map.entries()?;
+    let (mut is_there, mut old) = (vec![false; wanted.len()], Vec::new());
+    for (key, value) in map.entries()? {
+        match wanted.binary_search_by_key(&key, |(key, _)| *key) {
+            Ok(position) => is_there[position] = wanted[position].1 == value,
+            Err(_) => old.push(key),
+        }
+    }
     let rank = |[subject, cgroup]: &Key| (*cgroup == 0, *subject <= u64::from(u32::MAX));
-    let mut new = Vec::from_iter(wanted.difference(&present));
-    let gone = present.difference(wanted).map(|(key, _)| key);
-    let mut old = Vec::from_iter(gone.filter(|key| !has_key(wanted, **key)));
+    let missing = wanted.iter().zip(is_there).filter(|(_, is_there)| !is_there);
+    let mut new = Vec::from_iter(missing.map(|(entry, _)| entry));
     new.sort_by_key(|(key, _)| rank(key));
-    old.sort_by_key(|key| rank(key));
+    old.sort_by_key(rank);
     new.into_iter().try_for_each(|(key, value)| map.insert(key, *value))?;
-    old.into_iter()
+    old.iter()
         .rev()
         .try_for_each(|key| map.remove(key).inspect(|()| crash_point("fence-half-changed")))
 }
 
-fn has_key(entries: &Entries, key: Key) -> bool {
-    entries.range((key, 0)..=(key, u64::MAX)).next().is_some()
-}
-
+/// They are sorted.
 fn entries(gates: &Gates) -> Entries {
     let device = |number: &NodeNumber| {
         let major = u64::from(node_type(number.block)) << MAJOR_BITS | u64::from(number.major);
@@ -130,5 +132,8 @@ fn entries(gates: &Gates) -> Entries {
     });
     let admitted = gates.admitted.iter().map(|(number, cgroup)| ([device(number), *cgroup], 0));
     let confined = gates.confined.iter().map(|(name, cgroup)| ([pool(name), *cgroup], 0));
-    devices.chain(admitted).chain(confined).collect()
+    let mut entries = Vec::from_iter(devices.chain(admitted).chain(confined));
+    entries.sort();
+    entries.dedup();
+    entries
 }
