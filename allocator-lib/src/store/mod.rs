@@ -24,5 +24,7 @@ pub(crate) mod volumes;
 
 pub use error::StoreError;
 pub(crate) use folders::Store;
-pub(crate) use ledger::{Focus, Taken, taken};
-pub(crate) use transaction::{Transaction, lock, lock_part, read, read_part, try_lock};
+pub(crate) use ledger::{Focus, Glance, Taken};
+pub(crate) use transaction::{
+    Transaction, lock, lock_part, lock_part_after, read, read_part, try_lock,
+};

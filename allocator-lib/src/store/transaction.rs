@@ -5,7 +5,7 @@ use std::{fs, io};
 use super::access::Belongings;
 use super::error::StoreError;
 use super::folders::{LEDGER, Store};
-use super::ledger::{Focus, Unread};
+use super::ledger::{Focus, Glance, Unread};
 use super::lock::Lock;
 use super::{bookings, copies, fence, format_1, history, ledger, marks, records};
 use crate::host::{crash_point, files};
@@ -112,7 +112,7 @@ pub(crate) fn read(store: &Store) -> Result<State, StoreError> {
 
 /// Like [`read`], but the ledger may lack the queue and the leases that don't concern `focus`.
 pub(crate) fn read_part(store: &Store, focus: &Focus) -> Result<State, StoreError> {
-    load_part(store, focus).map_or_else(|| read(store), |(state, _)| Ok(state))
+    load_part(store, focus, None).map_or_else(|| read(store), |(state, _)| Ok(state))
 }
 
 pub(crate) fn lock(store: &Store) -> Result<Transaction<'_>, StoreError> {
@@ -131,8 +131,17 @@ pub(crate) fn lock_part<'a>(
     store: &'a Store,
     focus: &Focus,
 ) -> Result<Transaction<'a>, StoreError> {
+    lock_part_after(store, focus, None)
+}
+
+/// The same, for one who has had a `glance` at the ledger.
+pub(crate) fn lock_part_after<'a>(
+    store: &'a Store,
+    focus: &Focus,
+    glance: Option<Glance>,
+) -> Result<Transaction<'a>, StoreError> {
     let lock = Lock::take(store)?;
-    let Some((state, unread)) = load_part(store, focus) else {
+    let Some((state, unread)) = load_part(store, focus, glance) else {
         drop(lock);
         return self::lock(store);
     };
@@ -162,12 +171,12 @@ fn load(store: &Store) -> Result<(State, bool), StoreError> {
 }
 
 /// There is none if anything is amiss, and [`load`] then says what.
-fn load_part(store: &Store, focus: &Focus) -> Option<(State, Unread)> {
+fn load_part(store: &Store, focus: &Focus, glance: Option<Glance>) -> Option<(State, Unread)> {
     // Bookings tie pools together.
     let bookings =
         bookings::read(store).ok().filter(|all| all.is_empty() || !focus.has_rivals())?;
     let (marks, (mut ledger, unread)) =
-        (marks::read(store).ok()?, ledger::read_part(store, focus)?);
+        (marks::read(store).ok()?, ledger::read_part(store, focus, glance)?);
     ledger.note_joiners();
     (!copies::is_elsewhere(store)).then_some((State { ledger, marks, bookings }, unread))
 }

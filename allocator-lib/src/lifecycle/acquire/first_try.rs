@@ -5,10 +5,15 @@ use std::sync::Arc;
 use crate::lifecycle::facts::Facts;
 use crate::lifecycle::setup::Setup;
 use crate::model::{Claim, Count, Request, State, Waiter};
-use crate::store::{self, Taken};
+use crate::store::{Glance, Taken};
 
 /// The devices that can be left out of their pools. A grant of others is sound without them.
-pub(super) fn taken(setup: &Setup, waiter: &Waiter, request: &Request) -> Vec<Arc<Taken>> {
+pub(super) fn taken(
+    setup: &Setup,
+    waiter: &Waiter,
+    request: &Request,
+    glance: &Glance,
+) -> Vec<Arc<Taken>> {
     // Others may be better served by what a dead holder has, and a model is matched against all.
     let takes_any = |claim: &Claim| {
         let has_wishes = !claim.ids.is_empty()
@@ -24,7 +29,7 @@ pub(super) fn taken(setup: &Setup, waiter: &Waiter, request: &Request) -> Vec<Ar
         let mut claims = request.claims.iter().filter(|claim| claim.pool == *taken.pool());
         claims.all(|claim| !needs_all && takes_any(claim))
     };
-    store::taken(&setup.store).into_iter().filter(is_needless).map(Arc::new).collect()
+    glance.taken().into_iter().filter(is_needless).map(Arc::new).collect()
 }
 
 /// What is due to a waiter or a booking can't be told without the devices that are taken.

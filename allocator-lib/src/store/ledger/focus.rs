@@ -54,7 +54,7 @@ impl Focus {
 
     pub(super) fn includes(&self, entry: Entry<'_>) -> bool {
         entry.pool.is_none_or(|pool| self.pools.contains(pool))
-            || entry.words.iter().any(|word| self.words.binary_search(word).is_ok())
+            || entry.words().any(|word| self.words.binary_search(&word).is_ok())
     }
 
     /// Whether it concerns a queue that waits for `pool`, given the `leases` that it includes.

@@ -3,9 +3,11 @@
 //! Only an *ordinary* lease is described: an active one, with whole devices of one pool and no tie to
 //! anything else. Any other may concern anybody.
 
+use std::io::{self, Write};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::write::EncoderWriter;
 use serde::{Deserialize, Serialize};
 
 use crate::host::fence::Held;
@@ -21,11 +23,14 @@ pub(super) struct Index {
     /// The words of each lease, which end with its length. As JSON's numbers, or even as one of its
     /// strings, those of a thousand leases would take half a millisecond at each look.
     #[serde(skip)]
-    words: Vec<Word>,
+    words: Vec<Bytes>,
 }
 
 /// The words come last, in base64.
-const AROUND_WORDS: [&str; 2] = [r#","words":""#, r#""}"#];
+const AROUND_WORDS: [&[u8]; 2] = [br#","words":""#, br#""}"#];
+
+/// A [`Word`] as it is stored.
+type Bytes = [u8; 8];
 
 /// A [`Kind`] in the lowest bits, and a value above them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +76,14 @@ impl Word {
         Self(value << KIND_BITS | kind as u64)
     }
 
+    fn of(bytes: &Bytes) -> Self {
+        Self(u64::from_le_bytes(*bytes))
+    }
+
+    fn bytes(self) -> Bytes {
+        self.0.to_le_bytes()
+    }
+
     fn value(self, kind: Kind) -> Option<u64> {
         (self.0 % (1 << KIND_BITS) == kind as u64).then_some(self.0 >> KIND_BITS)
     }
@@ -81,26 +94,30 @@ impl Word {
 pub(super) struct Entry<'a> {
     /// The pool of an ordinary lease.
     pub(super) pool: Option<&'a PoolName>,
-    pub(super) words: &'a [Word],
+    words: &'a [Bytes],
 }
 
 impl<'a> Entry<'a> {
+    pub(super) fn words(self) -> impl DoubleEndedIterator<Item = Word> {
+        self.words.iter().map(Word::of)
+    }
+
     /// The length of the lease's text.
     pub(super) fn length(self) -> u64 {
-        self.words.last().and_then(|word| word.value(Kind::Length)).unwrap_or_default()
+        self.words().next_back().and_then(|word| word.value(Kind::Length)).unwrap_or_default()
     }
 
     pub(super) fn devices(self) -> impl Iterator<Item = Word> {
-        self.words.iter().copied().filter(|word| word.value(Kind::Device).is_some())
+        self.words().filter(|word| word.value(Kind::Device).is_some())
     }
 
     pub(super) fn numbers(self) -> impl Iterator<Item = NodeNumber> {
-        self.words.iter().filter_map(|word| word.value(Kind::Number)).map(NodeNumber::from_bits)
+        self.words().filter_map(|word| word.value(Kind::Number)).map(NodeNumber::from_bits)
     }
 
     /// What the fence must know of an ordinary lease.
     pub(super) fn held(self) -> impl Iterator<Item = Held<'a>> {
-        let find = |kind| self.words.iter().find_map(|word| word.value(kind));
+        let find = |kind| self.words().find_map(|word| word.value(kind));
         let cgroup = find(Kind::Cgroup);
         let (is_confined, is_fenced) =
             (find(Kind::Confined).is_some(), find(Kind::Unfenced).is_none());
@@ -111,19 +128,31 @@ impl<'a> Entry<'a> {
 }
 
 impl Index {
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        let (rest, words) = text.strip_suffix(AROUND_WORDS[1])?.split_once(AROUND_WORDS[0])?;
-        let bytes = BASE64_STANDARD.decode(words).ok()?;
-        let words = bytes.as_chunks().0.iter().map(|it| Word(u64::from_le_bytes(*it))).collect();
-        Some(Self { words, ..serde_json::from_str(&format!("{rest}}}")).ok()? })
+    pub(super) fn parse(text: &[u8]) -> Option<Self> {
+        let [before, after] = AROUND_WORDS;
+        let (rest, encoded) =
+            text.split_at(text.windows(before.len()).position(|it| it == before)?);
+        let encoded = encoded[before.len()..].strip_suffix(after)?;
+        let count = |bytes: usize| bytes / size_of::<Bytes>();
+        let mut words =
+            vec![Bytes::default(); count(base64::decoded_len_estimate(encoded.len())) + 1];
+        let length = BASE64_STANDARD.decode_slice(encoded, words.as_flattened_mut()).ok()?;
+        words.truncate(count(length));
+        Some(Self { words, ..serde_json::from_slice(&[rest, b"}"].concat()).ok()? })
     }
 
-    pub(super) fn text(&self) -> serde_json::Result<String> {
-        let mut text = serde_json::to_string(self)?;
-        text.replace_range(text.len() - 1.., AROUND_WORDS[0]);
-        let bytes = Vec::from_iter(self.words.iter().map(|word| word.0.to_le_bytes()));
-        BASE64_STANDARD.encode_string(bytes.as_flattened(), &mut text);
-        Ok(text + AROUND_WORDS[1])
+    pub(super) fn write(&self, to: &mut impl Write) -> io::Result<()> {
+        let mut rest = serde_json::to_vec(self)?;
+        rest.splice(rest.len() - 1.., AROUND_WORDS[0].iter().copied());
+        to.write_all(&rest)?;
+        let mut encoder = EncoderWriter::new(to, &BASE64_STANDARD);
+        encoder.write_all(self.words.as_flattened())?;
+        encoder.finish()?.write_all(AROUND_WORDS[1])
+    }
+
+    /// For the leases of `other`, and a few more.
+    pub(super) fn make_room_for(&mut self, other: &Self) {
+        self.words.reserve(other.words.len() + 64);
     }
 
     pub(super) fn of_queue(queue: &[Waiter]) -> Self {
@@ -135,16 +164,20 @@ impl Index {
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.words.split_inclusive(|word| word.value(Kind::Length).is_some()).map(|words| {
-            let position = words[0].value(Kind::Pool).and_then(|it| usize::try_from(it).ok());
-            Entry { pool: position.and_then(|it| self.pools.get(it)), words }
-        })
+        self.words.split_inclusive(|word| Word::of(word).value(Kind::Length).is_some()).map(
+            |words| {
+                let position =
+                    Word::of(&words[0]).value(Kind::Pool).and_then(|it| usize::try_from(it).ok());
+                Entry { pool: position.and_then(|it| self.pools.get(it)), words }
+            },
+        )
     }
 
     pub(super) fn add(&mut self, lease: &Lease, length: usize) {
+        let mut words = Vec::new();
         if let Some(pool) = sole_pool(lease).filter(|_| is_ordinary(lease)) {
             self.add_pool(pool);
-            let (access, words) = (&lease.access, &mut self.words);
+            let access = &lease.access;
             words.extend([Word::name(lease.id.as_str()), Word::name(&lease.owner.id)]);
             words.extend(access.cgroup_ids().map(|id| Word::new(Kind::Cgroup, id)));
             words.extend((!access.confined_in.is_empty()).then(|| Word::new(Kind::Confined, 0)));
@@ -155,7 +188,8 @@ impl Index {
                 words.extend(device.numbers.iter().copied().map(Word::number));
             }
         }
-        self.words.push(Word::new(Kind::Length, length as u64));
+        words.push(Word::new(Kind::Length, length as u64));
+        self.words.extend(words.into_iter().map(Word::bytes));
     }
 
     /// Adds an ordinary lease of another index.
@@ -169,7 +203,7 @@ impl Index {
             self.pools.push(pool.clone());
             self.pools.len() - 1
         });
-        self.words.push(Word::new(Kind::Pool, position as u64));
+        self.words.push(Word::new(Kind::Pool, position as u64).bytes());
     }
 }
 

@@ -10,7 +10,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 pub(crate) use self::focus::Focus;
-pub(crate) use self::taken::Taken;
+pub(crate) use self::taken::{Glance, Taken};
 pub(super) use self::text::Unread;
 use super::error::StoreError;
 use super::folders::{LEDGER, RECORD, Store, ids_in};
@@ -39,8 +39,14 @@ pub(super) fn read(store: &Store) -> Result<Option<Ledger>, StoreError> {
 }
 
 /// This boot's ledger as far as it concerns `focus`, unless all of it may, or it must be read whole.
-pub(super) fn read_part(store: &Store, focus: &Focus) -> Option<(Ledger, Unread)> {
-    let mut unread = Unread::open(&store.boot.join(LEDGER))?;
+pub(super) fn read_part(
+    store: &Store,
+    focus: &Focus,
+    glance: Option<Glance>,
+) -> Option<(Ledger, Unread)> {
+    let path = store.boot.join(LEDGER);
+    let known = glance.map(|it| it.0).filter(|it| it.is_at(&path));
+    let mut unread = known.or_else(|| Unread::open(&path))?;
     let wanted = unread.index.wanted.clone();
     let concerns_queue = |leases: &[_]| match &wanted {
         Some(wanted) => wanted.iter().any(|pool| focus.concerns_queue_for(pool, leases)),
@@ -51,17 +57,6 @@ pub(super) fn read_part(store: &Store, focus: &Focus) -> Option<(Ledger, Unread)
     let counts_shares = focus.has_rivals() && ledger.shares.is_some();
     (is_migrated(&ledger) && !counts_shares && !concerns_queue(&ledger.leases))
         .then_some((ledger, unread))
-}
-
-/// The devices that ordinary leases have now, in each pool where those are many.
-pub(crate) fn taken(store: &Store) -> Vec<Taken> {
-    const MANY: usize = 32;
-    // No lease is shorter, so most hosts are spared the look.
-    const LEAST_BYTES: u64 = 100 * MANY as u64;
-    let path = store.boot.join(LEDGER);
-    let is_long = path.metadata().is_ok_and(|it| it.len() >= LEAST_BYTES);
-    let unread = is_long.then(|| Unread::open(&path)).flatten();
-    unread.map(|it| Taken::of(&it.index, MANY)).unwrap_or_default()
 }
 
 /// The ledger that a boot begins with.

@@ -1,8 +1,16 @@
 //! The devices that ordinary leases have, as the index tells without any lease being read.
 
-use super::index::{Index, Word};
+use super::index::Word;
+use super::text::Unread;
 use crate::host::DeviceIds;
 use crate::model::{NodeNumber, PoolName};
+use crate::store::folders::{LEDGER, Store};
+
+/// Leaving fewer out of a pool gains nothing.
+const MANY: usize = 32;
+
+/// A long ledger's index, read without the lock. It serves under the lock too, unless the ledger has changed.
+pub(crate) struct Glance(pub(super) Unread);
 
 /// Those of one pool.
 #[derive(Debug)]
@@ -14,25 +22,36 @@ pub(crate) struct Taken {
     pub(crate) has_queue: bool,
 }
 
-impl Taken {
-    /// Those of each pool that has at least `least`.
-    pub(super) fn of(index: &Index, least: usize) -> Vec<Self> {
-        let mut all = Vec::<Self>::new();
+impl Glance {
+    pub(crate) fn at(store: &Store) -> Option<Self> {
+        // No lease is shorter, so most hosts are spared the look.
+        const LEAST_BYTES: u64 = 100 * MANY as u64;
+        let path = store.boot.join(LEDGER);
+        let is_long = path.metadata().is_ok_and(|it| it.len() >= LEAST_BYTES);
+        is_long.then(|| Unread::open(&path))?.map(Self)
+    }
+
+    /// Those of each pool that has many.
+    pub(crate) fn taken(&self) -> Vec<Taken> {
+        let index = &self.0.index;
+        let mut all = Vec::<Taken>::new();
         for (pool, entry) in index.entries().filter_map(|entry| Some((entry.pool?, entry))) {
             let position = all.iter().rposition(|it| it.pool == *pool).unwrap_or_else(|| {
                 let has_queue = index.wanted.as_ref().is_none_or(|wanted| wanted.contains(pool));
                 let (devices, numbers) = Default::default();
-                all.push(Self { pool: pool.clone(), devices, numbers, has_queue });
+                all.push(Taken { pool: pool.clone(), devices, numbers, has_queue });
                 all.len() - 1
             });
             all[position].devices.extend(entry.devices());
             all[position].numbers.extend(entry.numbers());
         }
-        all.retain(|it| it.devices.len() >= least);
+        all.retain(|it| it.devices.len() >= MANY);
         all.iter_mut().for_each(|it| it.devices.sort_unstable());
         all
     }
+}
 
+impl Taken {
     pub(crate) fn pool(&self) -> &PoolName {
         &self.pool
     }

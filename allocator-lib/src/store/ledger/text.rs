@@ -8,11 +8,11 @@
 //! The index has the length of every part, so those that concern an operation are parsed, and the
 //! others copied. A file that it doesn't fit, as after an edit, is read whole.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Write};
 use std::mem::take;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use super::focus::Focus;
@@ -48,7 +48,7 @@ impl Unread {
         let (file, mut line) = (File::open(path).ok()?, Vec::new());
         BufReader::new(&file).read_until(b'\n', &mut line).ok()?;
         let text = line.strip_prefix(BEFORE_INDEX)?.strip_suffix(AFTER_INDEX)?;
-        let index = Index::parse(str::from_utf8(text).ok()?)?;
+        let index = Index::parse(text)?;
         let [before, after] = index.around;
         let start = before.checked_add(line.len() as u64)?;
         let end = file.metadata().ok()?.len().checked_sub(after)?;
@@ -59,6 +59,12 @@ impl Unread {
             leases: start..end,
             read: Vec::new(),
         })
+    }
+
+    /// Whether its file is still the one at `path`. While it is open, no other can get its number.
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        let identity = |file: io::Result<Metadata>| file.ok().map(|it| (it.dev(), it.ino()));
+        identity(path.metadata()).is_some_and(|it| Some(it) == identity(self.file.metadata()))
     }
 
     /// The ledger without the queue, and without the ordinary leases that are outside `focus`.
@@ -213,6 +219,7 @@ pub(super) fn write(
     let rest = rest[1..].strip_suffix(NO_LEASES).expect("the leases and the queue come last");
 
     let mut index = Index::of_queue(&ledger.waiting);
+    unread.inspect(|it| index.make_room_for(&it.index));
     let mut pieces = Vec::new();
     let alone = (0..ledger.leases.len()).filter(|_| unread.is_none()).map(Part::Read);
     for part in unread.into_iter().flat_map(|it| it.parts(&ledger.leases)).chain(alone) {
@@ -246,7 +253,7 @@ pub(super) fn write(
         Piece::Copied(range) => unread.map_or(Ok(()), |unread| unread.copy(range, to)),
     };
     to.write_all(BEFORE_INDEX)?;
-    to.write_all(index.text()?.as_bytes())?;
+    index.write(to)?;
     to.write_all(&[AFTER_INDEX, rest, BEFORE_LEASES].concat())?;
     for (count, piece) in pieces.into_iter().enumerate() {
         to.write_all(if count > 0 { b"," } else { b"" })?;

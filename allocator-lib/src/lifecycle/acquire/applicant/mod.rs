@@ -24,7 +24,7 @@ use crate::model::{
 };
 use crate::report::{self, Standing, Waited};
 use crate::schedule::{Decision, Plan, Question, When, queue, schedule};
-use crate::store::{self, Focus, StoreError, Transaction, records};
+use crate::store::{self, Focus, Glance, StoreError, Transaction, records};
 
 pub(super) struct Applicant<'a> {
     /// The configuration at its last look.
@@ -42,6 +42,8 @@ pub(super) struct Applicant<'a> {
     lease: Option<LeaseId>,
     /// Whether it is still trying for a grant on that part of the store which could be in its way.
     is_first_try: bool,
+    /// What that try has seen of the ledger before it has the lock.
+    glance: Option<Glance>,
     /// Whether its IP has been counted as in demand.
     is_counted: bool,
     heir: Heir,
@@ -85,6 +87,7 @@ impl<'a> Applicant<'a> {
             fifo,
             lease,
             is_first_try: true,
+            glance: None,
             is_counted,
             heir,
             enclosure,
@@ -103,9 +106,10 @@ impl<'a> Applicant<'a> {
         let (mut facts, mut woken) = (self.gather(failed, None)?, Woken::Time);
         loop {
             let transaction = match self.is_first_try {
-                true => store::lock_part(
+                true => store::lock_part_after(
                     &self.setup.store,
                     &Focus::grant(&self.waiter.owner, &facts.pools),
+                    self.glance.take(),
                 )?,
                 false => store::lock(&self.setup.store)?,
             };
@@ -157,8 +161,11 @@ impl<'a> Applicant<'a> {
         let earlier =
             earlier.filter(|_| self.fifo.is_some()).map(|it| it.pools).unwrap_or_default();
         self.loads_in = own_ip::allowed_pools(self.setup, &self.waiter, self.request, self.asking)?;
-        let taken =
-            self.is_first_try.then(|| first_try::taken(self.setup, &self.waiter, self.request));
+        self.glance = self.is_first_try.then(|| Glance::at(&self.setup.store)).flatten();
+        let taken = self
+            .glance
+            .as_ref()
+            .map(|it| first_try::taken(self.setup, &self.waiter, self.request, it));
         let means =
             Means { earlier: &earlier, taken: &taken.unwrap_or_default(), is_preview: false };
         let facts = resolve::resolve(self.setup, &mut self.waiter, self.request, means)?;
