@@ -155,7 +155,7 @@ mod as_runs {
         let mut runs = Vec::<Run>::new();
         for bits in nodes.iter().map(|node| node.to_bits()) {
             match runs.last_mut() {
-                Some((first, more @ ..u8::MAX)) if *first + u64::from(*more) + 1 == bits => {
+                Some((first, more)) if *more < u8::MAX && *first + u64::from(*more) + 1 == bits => {
                     *more += 1
                 }
                 _ => runs.push((bits, 0)),

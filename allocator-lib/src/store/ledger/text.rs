@@ -171,11 +171,13 @@ impl Unread {
     /// Not by `io::copy`, which has some file systems write the ledger to disk to share its blocks.
     fn copy(&self, range: Range<u64>, to: &mut impl Write) -> io::Result<()> {
         const STEP: u16 = 32 << 10;
-        let mut bytes = Vec::new();
+        let length =
+            |start| u16::try_from(range.end.saturating_sub(start)).unwrap_or(STEP).min(STEP);
+        let mut buffer = vec![0; length(range.start).into()];
         for start in range.clone().step_by(STEP.into()) {
-            bytes.clear();
-            self.append(start..range.end.min(start + u64::from(STEP)), &mut bytes)?;
-            to.write_all(&bytes)?;
+            let bytes = &mut buffer[..length(start).into()];
+            self.file.read_exact_at(bytes, start)?;
+            to.write_all(bytes)?;
         }
         Ok(())
     }
