@@ -209,10 +209,6 @@ impl Init {
         Ok(text)
     }
 
-    fn is_gone(&self) -> bool {
-        rustix::fs::statat(&self.folder, "stat", AtFlags::empty()).is_err()
-    }
-
     /// Whether it is in our own namespace of this kind. A kernel without the kind has only one.
     fn shares(&self, kind: &str) -> Result<bool> {
         let Ok(own) = rustix::fs::stat(format!("/proc/self/ns/{kind}")) else { return Ok(true) };
