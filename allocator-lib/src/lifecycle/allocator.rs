@@ -17,7 +17,7 @@ use crate::model::{
     Policy, PoolName, ReleaseCause, Request, RequestError, numa,
 };
 use crate::report::{self, Explanation, Status, WaiterStatus};
-use crate::store::{self, Focus, StoreError, history, lease_file, marks};
+use crate::store::{self, Focus, StoreError, history, lease_file, marks, records};
 use crate::vendor::{Catalogue, Pool, VendorError};
 
 /// Setting up.
@@ -95,8 +95,10 @@ impl Allocator {
         let is_heirs = wake::change_lease(self.setup(), id, |lease| {
             lease.owner.life.liveness() == Liveness::Alive && lease.hand_over(heir)
         })?;
-        let folder = self.setup().store.lease_dir(id);
-        if is_heirs && let Err(error) = lease_file::rename_owner(&folder, heir) {
+        let store = &self.setup().store;
+        let folder = store.lease_dir(id);
+        let rename = || lease_file::rename_owner(&folder, heir).map_err(StoreError::at(&folder));
+        if is_heirs && let Err(error) = records::unless_ended(store, id, rename) {
             log::warn!("the lease.json of {heir} still names its stand-in: {error}");
         }
         Ok(is_heirs)

@@ -335,8 +335,10 @@ fn free(
     // It would come back with a new lease's time, and so could keep a waiter out for ever.
     let is_wanted = || ledger.waiting.iter().any(|it| it.pools().any(|pool| lease.uses(pool)));
     let kept_for = kept_for.filter(|_| lease.until.is_none() || !is_wanted());
+    // It may have inherited more during its clean-up.
+    let to_delete = ledger.lease(&lease.id).unwrap_or(lease).volumes_to_delete.clone();
     ledger.remove(lease, kept_for.map(|time| now + time), now);
-    for volume in &lease.volumes_to_delete {
+    for volume in &to_delete {
         match ledger.leases.iter_mut().find(|other| other.volumes.contains(volume)) {
             Some(heir) if heir.volumes_to_delete.contains(volume) => {}
             Some(heir) => heir.volumes_to_delete.push(volume.clone()),
@@ -347,7 +349,7 @@ fn free(
     crash_point("files-removed");
     wake::commit_lease(setup, transaction, lease)?;
     crash_point("freed");
-    if !lease.volumes_to_delete.is_empty() {
+    if !to_delete.is_empty() {
         volumes::delete_discarded(&setup.store);
     }
     Ok(())

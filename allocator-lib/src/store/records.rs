@@ -29,14 +29,14 @@ pub(crate) fn exists(store: &Store, id: &LeaseId) -> bool {
 pub(crate) fn unless_ended<T>(
     store: &Store,
     id: &LeaseId,
-    write: impl FnOnce() -> T,
+    write: impl FnOnce() -> Result<T, StoreError>,
 ) -> Result<Option<T>, StoreError> {
     let _lock = Lock::take(store)?;
     if !exists(store, id) {
         remove(store, id);
         return Ok(None);
     }
-    Ok(Some(write()))
+    write().map(Some)
 }
 
 /// Appends, as replacing the file would lose its lock. The last whole line counts.

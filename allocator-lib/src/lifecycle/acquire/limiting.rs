@@ -6,8 +6,10 @@ use super::reservation::Reservation;
 use crate::host::limiter::{Home, MEETING_PLACE, Shm};
 use crate::host::{crash_point, files};
 use crate::model::{Edits, Grant, OwnerKind};
-use crate::store::{self, records};
+use crate::store::{self, StoreError, records};
 use crate::vendor::Sharing;
+
+const RELEASED: &str = "the lease was released";
 
 /// What a sharer that has named its memory gets besides its devices. If nothing holds it to that, it
 /// starts all the same, and `grant` says so.
@@ -56,7 +58,9 @@ fn start(reservation: &mut Reservation<'_>, shm: Option<&Shm>) -> Result<Edits> 
     limiter.edits.validate()?;
     if !lease.owner.is_on_host() {
         // The container can't make a folder in there to mount it on.
-        files::make_dir(&setup.store.lease_dir(&lease.id).join(MEETING_PLACE), 0o755)?;
+        let folder = setup.store.lease_dir(&lease.id).join(MEETING_PLACE);
+        let make = || files::make_dir(&folder, 0o755).map_err(StoreError::at(&folder));
+        records::unless_ended(&setup.store, &lease.id, make)?.context(RELEASED)?;
     }
 
     // It is recorded before it is made, so that whoever releases the lease ends it.
@@ -79,7 +83,7 @@ fn start(reservation: &mut Reservation<'_>, shm: Option<&Shm>) -> Result<Edits> 
 fn record(Reservation { setup, lease, .. }: &Reservation<'_>) -> Result<()> {
     let mut transaction = store::lock(&setup.store)?;
     let stored = transaction.state.ledger.lease_mut(&lease.id).filter(|it| !it.is_releasing());
-    let stored = stored.context("the lease was released")?;
+    let stored = stored.context(RELEASED)?;
     stored.access.limiter.clone_from(&lease.access.limiter);
     records::write(&setup.store, stored)?;
     Ok(transaction.save_ledger()?)

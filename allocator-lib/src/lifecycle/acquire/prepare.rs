@@ -53,20 +53,21 @@ pub(super) fn prepare(
     make_ready(reservation, &edits, &grant.nodes)?;
 
     let (store, lease) = (&reservation.setup.store, &reservation.lease);
-    for folder in lease.volumes.iter().map(|volume| store.volume_dir(volume)) {
-        files::make_dir(&folder, 0o755).map_err(StoreError::at(&folder))?;
-    }
     let supplies = std::mem::take(&mut edits.supplies);
     let mut grant = complete(grant, edits, &own_nodes, reservation);
     let folder = store.lease_dir(&lease.id);
     let devices = reservation.devices.iter().map(|it| (it.pool.vendor.kind(), &it.device));
     let write = || {
-        lease_file::write(&folder, reservation.holding(), devices, &grant)?;
-        node_names::link(&folder, &grant.nodes)?;
-        lease_file::write_supplies(&folder, &supplies)
+        for folder in lease.volumes.iter().map(|volume| store.volume_dir(volume)) {
+            files::make_dir(&folder, 0o755).map_err(StoreError::at(&folder))?;
+        }
+        lease_file::write(&folder, reservation.holding(), devices, &grant)
+            .and_then(|()| node_names::link(&folder, &grant.nodes))
+            .and_then(|()| lease_file::write_supplies(&folder, &supplies))
+            .map_err(StoreError::at(&folder))
     };
-    let written = records::unless_ended(store, &lease.id, write)?.ok_or_else(released_early)?;
-    grant.supply_file = written.map_err(StoreError::at(&folder))?;
+    grant.supply_file =
+        records::unless_ended(store, &lease.id, write)?.ok_or_else(released_early)?;
     Ok(grant)
 }
 

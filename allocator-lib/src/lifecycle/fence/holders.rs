@@ -68,7 +68,12 @@ fn enclose(setup: &Setup, id: &LeaseId, process: Process, confines: bool) -> Res
     crash_point("fence-enclosed");
     let store = &setup.store;
     let mut transaction = store::lock_part(store, &Focus::lease(id))?;
-    let (_, holding) = with_holding(&transaction.state.ledger, id)?;
+    let ledger = &transaction.state.ledger;
+    let (_, holding) = with_holding(ledger, id).inspect_err(|_| {
+        // The release removes only the cgroups that the lease names.
+        let named = ledger.lease(id).map(|it| &it.access.cgroups[..]).unwrap_or_default();
+        made.iter().filter(|it| !named.contains(it)).for_each(|it| it.unmake(process));
+    })?;
     let mut pools: Vec<_> = holding.devices.iter().map(|device| device.pool.clone()).collect();
     pools.dedup();
     pools.retain(|pool| confines && holding.access.is_fenced && store.is_fenced(pool));

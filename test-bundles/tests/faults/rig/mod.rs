@@ -108,7 +108,9 @@ pub(crate) fn leftovers(host: &Host) -> Vec<String> {
     }
     let folders = [boot.clone(), path("state/volumes"), path("root.devlease")];
     let files = folders.iter().flat_map(fs::read_dir).flatten().map(|entry| entry.unwrap().path());
-    let lasting = [ledger, boot.join("pools"), boot.join("fence.json")];
+    // A draft of the fence's notes stays after a kill, until they next change.
+    let lasting =
+        ["ledger.json", "pools", "fence.json", "fence.json.devlease-new"].map(|it| boot.join(it));
     let strays = files.filter(|path| !lasting.contains(path));
     left.extend(strays.map(|path| path.display().to_string()));
     left

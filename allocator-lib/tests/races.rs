@@ -1,10 +1,10 @@
-//! What can happen to a load or a grant only through the library.
+//! A release that meets a load, a grant or another release, as only the library can arrange.
 
 use std::sync::{Arc, Barrier};
 
 use allocator_lib::{
     AcquireError, Allocator, Call, Capabilities, Device, Edits, Holding, Inventory, Ip, IpId,
-    Owner, Pool, Vendor,
+    MountEdit, Owner, Pool, Vendor, VolumeEdit, VolumeOperation,
 };
 use anyhow::Result;
 
@@ -92,4 +92,56 @@ fn a_lease_that_is_released_while_it_is_prepared_is_not_granted_and_leaves_no_fi
         let mut folders = dir.path().read_dir().unwrap();
         assert!(!folders.any(|it| it.unwrap().path().join(id.as_str()).exists()));
     });
+}
+
+/// Two devices whose holders share a volume. That of `a` is to delete it, and that of `b` is slow to clean up.
+struct SlowCleanUp(Arc<Barrier>);
+
+impl Vendor for SlowCleanUp {
+    fn kind(&self) -> &str {
+        "slow"
+    }
+
+    fn capabilities(&self, _: &serde_json::Value) -> Capabilities {
+        Capabilities { releases: true, ..Capabilities::default() }
+    }
+
+    fn discover(&self, _: &Call) -> Result<Inventory> {
+        Ok(Inventory::new(vec![Device::new("a".parse()?), Device::new("b".parse()?)]))
+    }
+
+    fn prepare(&self, _: &Call, holding: &Holding) -> Result<Edits> {
+        let mut edits = Edits::default();
+        edits.mounts.push(MountEdit::volume("shared".parse()?, "/shared"));
+        if holding.devices[0].id.as_str() == "a" {
+            edits.volumes.push(VolumeEdit::new("shared".parse()?, VolumeOperation::Delete));
+        }
+        Ok(edits)
+    }
+
+    fn release(&self, _: &Call, holding: &Holding) -> Result<()> {
+        if holding.devices[0].id.as_str() == "b" {
+            self.0.wait();
+            self.0.wait();
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_volume_goes_with_its_last_user_even_if_that_was_being_released_already() {
+    let (dir, meeting) = (tempfile::tempdir().unwrap(), Arc::new(Barrier::new(2)));
+    let pool = Pool::new("acc".parse().unwrap(), Arc::new(SlowCleanUp(meeting.clone())));
+    let allocator = Allocator::new(dir.path(), vec![pool]).unwrap();
+    let (owner, volume) = (Owner::current_process().unwrap(), dir.path().join("volumes/shared"));
+    let [a, b] = ["acc,id=a", "acc,id=b"]
+        .map(|request| allocator.acquire(&owner, &request.parse().unwrap()).unwrap().lease);
+    std::thread::scope(|scope| {
+        let releasing = scope.spawn(|| allocator.release(&b));
+        meeting.wait();
+        let (freed, was_kept) = (allocator.release(&a), volume.exists());
+        meeting.wait();
+        assert!(freed.unwrap() && was_kept && releasing.join().unwrap().unwrap());
+    });
+    assert!(!volume.exists());
 }
