@@ -6,7 +6,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use allocator_lib::{
-    AcquireError, Allocator, Asking, Cancel, Count, DeviceRef, Grant, LeaseId, Request,
+    AcquireError, Allocator, Asking, Cancel, Count, DeviceRef, Grant, Lease, LeaseId, LeaseState,
+    Request,
 };
 
 use crate::world::{CAP, CARDS, HANG, POOLS, Verb, Workload, World};
@@ -121,7 +122,12 @@ impl History {
                         "{request} was refused beside free cards: {error}"
                     );
                     assert!(!matches!(error, AcquireError::Store(_)), "{error}");
-                    assert!(allocator.leases().unwrap().iter().all(|lease| lease.owner.id != id));
+                    // A waiter may have taken over its release, and still be at it.
+                    let is_left = |lease: &Lease| {
+                        lease.owner.id == id
+                            && !matches!(lease.state(), LeaseState::Releasing { by: Some(_), .. })
+                    };
+                    assert_eq!(allocator.leases().unwrap().into_iter().find(is_left), None);
                 }
             }
         });
