@@ -1,8 +1,11 @@
 //! Reaches the containers of a lease whose device has been unplugged, or plugged in again.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use allocator_lib::{Allocator, Containers, Lease, Liveness, Node, NodeNumber, OwnerKind, files};
+use allocator_lib::{
+    Allocator, Containers, Lease, Liveness, Node, NodeNumber, OwnerKind, Process, files,
+};
 use anyhow::{Context, Result, ensure};
 use devlease_vendors::cdi::Spec;
 
@@ -41,8 +44,7 @@ impl Containers for Live<'_> {
                     nodes.extend_from_slice(more);
                 }
             }
-            // One that has just ended needs none.
-            container.give(&nodes).or_else(|error| container.is_gone().then_some(()).ok_or(error))
+            container.give(&nodes)
         })
     }
 }
@@ -54,27 +56,28 @@ fn is_rootless(lease: &Lease) -> bool {
 impl Live<'_> {
     /// Does `work` on each container of `lease`, even after it has failed on one.
     fn for_each(&self, lease: &Lease, work: impl Fn(&Running) -> Result<()>) -> Result<()> {
-        Vec::from_iter(self.running(lease)?.iter().map(work)).into_iter().collect()
-    }
-
-    fn running(&self, lease: &Lease) -> Result<Vec<Running>> {
-        let began = Instant::now();
+        let (began, mut outcomes) = (Instant::now(), BTreeMap::new());
         // A container's process is recorded only once it exists. A pending lease has none yet.
         while let Some(lease) = self.0.lease(&lease.id)?
             && !lease.is_pending()
             && self.0.liveness(&lease.owner) != Liveness::Dead
         {
             if let Some(all) = self.0.containers_of(&lease) {
-                let found =
-                    all.iter().map(|(pid, id)| Running::find(*pid, id, is_rootless(&lease)));
-                if let Some(running) = found.collect::<Result<Option<_>>>()? {
-                    return Ok(running);
+                for (pid, id) in &all {
+                    if !outcomes.contains_key(pid)
+                        && let Some(outcome) = visit(*pid, id, is_rootless(&lease), &work)
+                    {
+                        outcomes.insert(*pid, outcome);
+                    }
+                }
+                if all.iter().all(|(pid, _)| outcomes.contains_key(pid)) {
+                    break;
                 }
             }
             ensure!(began.elapsed() < STARTING, "its processes are unknown");
             std::thread::sleep(LOOK_EVERY);
         }
-        Ok(Vec::new())
+        outcomes.into_values().collect()
     }
 
     /// A claim's later containers get their nodes from its spec, to which the driver has left a link.
@@ -87,5 +90,44 @@ impl Live<'_> {
         }
         files::replace(&path, &serde_json::to_vec_pretty(&spec)?, 0o644, |_| Ok(()))?;
         Ok(spec)
+    }
+}
+
+/// Does `work` on the container of a process. There is no outcome if that is still starting, or has just
+/// ended. Its container may have others, and so is to be looked for again.
+fn visit(
+    pid: u32,
+    id: &str,
+    is_rootless: bool,
+    work: impl Fn(&Running) -> Result<()>,
+) -> Option<Result<()>> {
+    let outcome = Running::find(pid, id, is_rootless).transpose()?.and_then(|it| work(&it));
+    let runs = || Process::with_pid(pid).is_ok_and(|it| it.liveness() != Liveness::Dead);
+    (outcome.is_ok() || runs()).then_some(outcome)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+
+    use super::*;
+
+    #[test]
+    fn a_failure_counts_only_while_the_process_runs() {
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let (pid, raw) = (child.id(), Pid::from_child(&child));
+        let fail = |_: &Running| anyhow::bail!("no");
+        assert!(visit(pid, "c", false, fail).unwrap().is_err());
+
+        let end_and_fail = |container: &Running| {
+            rustix::process::kill_process(raw, rustix::process::Signal::KILL).unwrap();
+            waitid(WaitId::Pid(raw), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
+            container.has_mount("/run/devlease".as_ref()).map(drop)
+        };
+        assert!(visit(pid, "c", false, end_and_fail).is_none());
+        child.wait().unwrap();
+        assert!(visit(pid, "c", false, fail).is_none());
     }
 }

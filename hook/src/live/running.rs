@@ -4,7 +4,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use allocator_lib::{Liveness, Node, NodeNumber, Process};
+use allocator_lib::{Node, NodeNumber};
 use anyhow::{Context, Result, ensure};
 use caps::Capability::{CAP_CHOWN, CAP_MKNOD, CAP_SYS_ADMIN};
 use serde_json::Value;
@@ -17,7 +17,6 @@ use super::{Init, act_as, devices, keep_capabilities};
 /// A container that has changed to its own root.
 pub struct Running {
     init: Init,
-    process: Process,
     id: String,
     /// An ordinary user's has no device rules. It has the host's own nodes, and the fence guards those.
     is_rootless: bool,
@@ -26,7 +25,7 @@ pub struct Running {
 impl Running {
     /// The container `id`, which has the process `pid`. There is none while its root is still the host's.
     pub fn find(pid: u32, id: &str, is_rootless: bool) -> Result<Option<Self>> {
-        let (init, process) = (Init::open(pid)?, Process::with_pid(pid)?);
+        let init = Init::open(pid)?;
         let identity = |root: std::fs::Metadata| (root.dev(), root.ino());
         let ours = identity(std::fs::metadata("/")?);
         // A process whose first thread has ended shows no root, and must lose its numbers all the same.
@@ -35,12 +34,7 @@ impl Running {
             .and_then(|it| Ok(it.metadata()?))
             .is_ok_and(|it| identity(it) == ours);
         let is_ready = !has_our_root || init.shares("mnt")?;
-        Ok(is_ready.then(|| Self { init, process, id: id.into(), is_rootless }))
-    }
-
-    /// Whether its process has ended since it was found.
-    pub fn is_gone(&self) -> bool {
-        self.process.liveness() == Liveness::Dead
+        Ok(is_ready.then(|| Self { init, id: id.into(), is_rootless }))
     }
 
     /// Keeps it from opening `numbers`, and takes its nodes for them away.
