@@ -1,6 +1,6 @@
 //! Lets a holder's processes through the fence, by their cgroup.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::grant::ordinary_user;
 use crate::host::{Liveness, crash_point};
@@ -69,11 +69,14 @@ fn enclose(setup: &Setup, id: &LeaseId, process: Process, confines: bool) -> Res
     let store = &setup.store;
     let mut transaction = store::lock_part(store, &Focus::lease(id))?;
     let ledger = &transaction.state.ledger;
-    let (_, holding) = with_holding(ledger, id).inspect_err(|_| {
+    let Ok((_, holding)) = with_holding(ledger, id) else {
         // The release removes only the cgroups that the lease names.
-        let named = ledger.lease(id).map(|it| &it.access.cgroups[..]).unwrap_or_default();
-        made.iter().filter(|it| !named.contains(it)).for_each(|it| it.unmake(process));
-    })?;
+        let stray = made
+            .filter(|it| ledger.lease(id).is_none_or(|lease| !lease.access.cgroups.contains(it)));
+        drop(transaction);
+        stray.inspect(|it| it.unmake(process));
+        bail!(ENDED);
+    };
     let mut pools: Vec<_> = holding.devices.iter().map(|device| device.pool.clone()).collect();
     pools.dedup();
     pools.retain(|pool| confines && holding.access.is_fenced && store.is_fenced(pool));
