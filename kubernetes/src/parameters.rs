@@ -48,6 +48,12 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_claim_parameters() {
+        devlease_fuzz::seeds([r#"{"ip": "vadd:1.4"}"#, "{}"])
+            .text(|text| serde_json::from_str(text).is_ok_and(|it| Parameters::parse(&it).is_ok()));
+    }
+
+    #[test]
     fn a_refusal_names_the_cause() {
         let cases = [
             (json!("ip=vadd"), "must be a map"),

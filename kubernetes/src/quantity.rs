@@ -41,6 +41,15 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_quantity() {
+        devlease_fuzz::seeds(["16Gi", "40G", "999"]).text(|text| {
+            let number = read(&Quantity(text.into()));
+            let same = |it: &u64| assert_eq!(read(&spell(*it)), Some((*it).min(u64::MAX >> 1)));
+            number.inspect(same).is_some()
+        });
+    }
+
+    #[test]
     fn a_fraction_or_an_overflow_is_not_read() {
         for text in ["1500m", "99Ei", "-1", ""] {
             assert_eq!(read(&Quantity(text.into())), None, "{text}");

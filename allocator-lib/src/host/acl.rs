@@ -65,14 +65,7 @@ impl List {
     fn of(node: &Path) -> io::Result<Self> {
         let mut bytes = vec![0; 1 << 16];
         match getxattr(node, ATTRIBUTE, &mut bytes[..]) {
-            Ok(length) => {
-                let (entries, _) = bytes.get(4..length).unwrap_or_default().as_chunks();
-                let entry = |&[t0, t1, r0, r1, i0, i1, i2, i3]: &[u8; ENTRY_BYTES]| {
-                    let whom = (u16::from_le_bytes([t0, t1]), u32::from_le_bytes([i0, i1, i2, i3]));
-                    (whom, u16::from_le_bytes([r0, r1]))
-                };
-                Ok(Self(entries.iter().map(entry).collect()))
-            }
+            Ok(length) => Ok(Self::parse(&bytes[..length])),
             Err(Errno::NODATA | Errno::OPNOTSUPP) => {
                 let mode = node.metadata()?.mode();
                 let entry = |(whom, shift): (_, u32)| (whom, (mode >> shift & 0o7) as u16);
@@ -80,6 +73,15 @@ impl List {
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    fn parse(bytes: &[u8]) -> Self {
+        let (entries, _) = bytes.get(4..).unwrap_or_default().as_chunks();
+        let entry = |&[t0, t1, r0, r1, i0, i1, i2, i3]: &[u8; ENTRY_BYTES]| {
+            let whom = (u16::from_le_bytes([t0, t1]), u32::from_le_bytes([i0, i1, i2, i3]));
+            (whom, u16::from_le_bytes([r0, r1]))
+        };
+        Self(entries.iter().map(entry).collect())
     }
 
     /// Cuts the entries that the mask limits down to it, and returns it.
@@ -91,11 +93,30 @@ impl List {
     }
 
     fn write(&self, node: &Path) -> io::Result<()> {
+        Ok(setxattr(node, ATTRIBUTE, &self.bytes(), XattrFlags::empty())?)
+    }
+
+    fn bytes(&self) -> Vec<u8> {
         let mut bytes = VERSION.to_le_bytes().to_vec();
         for ((tag, id), rights) in &self.0 {
             bytes.extend([tag.to_le_bytes(), rights.to_le_bytes()].as_flattened());
             bytes.extend(id.to_le_bytes());
         }
-        Ok(setxattr(node, ATTRIBUTE, &bytes, XattrFlags::empty())?)
+        bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_access_control_list() {
+        let seed = List([(OWNER, 6), ((USER, 1000), 6), (MASK, 4), (OTHERS, 0)].into());
+        devlease_fuzz::seeds([seed.bytes()]).bytes(|bytes| {
+            let list = List::parse(bytes);
+            assert_eq!(List::parse(&list.bytes()).0, list.0);
+            list.bytes() == bytes
+        });
     }
 }
