@@ -38,6 +38,11 @@ fn cargo_install_gives_the_three_programs_and_the_main_job_runs() {
     let folder = prepared("DEVLEASE_CARGO_ROOT").join("bin");
     let host = Host::on(Runtime::fenced());
     assert_eq!(host.command("ls").arg(&folder).env("LC_ALL", "C").ok(), PROGRAMS.join("\n"));
+    // Most of a quick start comes from needing no loader.
+    assert_mentions(
+        &host.command("chroot").arg(&folder).args(["/devlease-hook", "--version"]).ok(),
+        &["devlease-hook"],
+    );
     assert_the_demo_runs(&host, &folder, &[]);
 }
 
