@@ -74,16 +74,19 @@ pub(crate) fn long_queue() {
 
 /// A start in a pool of 8, beside another pool whose devices are all held and have a long queue.
 pub(crate) fn other_pool() {
-    const MANY: usize = 1000;
-    let [calm, busy] = [(); 2].map(|()| Rig::with_devices(NO_OP, MANY).with_pool("other", 61, 8));
+    [100, 1000].into_iter().for_each(beside_a_crowd);
+}
+
+fn beside_a_crowd(many: usize) {
+    let [calm, busy] = [(); 2].map(|()| Rig::with_devices(NO_OP, many).with_pool("other", 61, 8));
     let small = Rig::new(NO_OP, "").with_pool("other", 61, 8);
     let holder = Holder::start();
-    for index in 0..MANY {
+    for index in 0..many {
         let bundle = busy.bundle("filler", "cam");
         holder.write_pid(&bundle);
         timed(&mut busy.create(&bundle, &format!("{index:064x}")));
     }
-    let bundles = (0..MANY).map(|index| busy.bundle(&format!("waiter{index}"), "cam,wait=1h"));
+    let bundles = (0..many).map(|index| busy.bundle(&format!("waiter{index}"), "cam,wait=1h"));
     let (bundles, began) = (Vec::from_iter(bundles), Instant::now());
     let join = |(index, bundle)| {
         let mut run = busy.wrapper(&["run", "--bundle"]);
@@ -92,7 +95,7 @@ pub(crate) fn other_pool() {
     let mut waiters: Vec<Child> = bundles.iter().enumerate().map(join).collect();
     let asking = [&calm, &busy, &small].map(|rig| rig.bundle("asking", "other"));
     let (mut arriving, mut leaving) = (Vec::new(), Vec::new());
-    while busy.sleepers() < MANY {
+    while busy.sleepers() < many {
         arriving.push(busy.time_create(&asking[1]));
         assert!(!waiters.iter_mut().any(has_ended), "a waiter has failed");
         std::thread::sleep(BETWEEN_STARTS);
@@ -104,7 +107,7 @@ pub(crate) fn other_pool() {
     let [idle, beside, alone] =
         medians(100, [&|| time(&calm, 0), &|| time(&busy, 1), &|| time(&small, 2)]);
     println!(
-        "a create beside a pool with {MANY} devices held and {MANY} waiters, against no such pool"
+        "a create beside a pool with {many} devices held and {many} waiters, against no such pool"
     );
     report("with that pool idle", idle, alone, None);
     report("once they have queued", beside, alone, Some(3.0));
