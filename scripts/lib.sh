@@ -146,9 +146,12 @@ conda_env() {
 # install_commit COMMIT PROFILE DIR [PACKAGE]: installs that commit's programs into DIR/bin, as a user would from
 # git. It shares the project's built dependencies, and leaves the project's built programs alone.
 install_commit() {
-    RUSTC_WORKSPACE_WRAPPER='' CARGO_BUILD_BUILD_DIR=${CARGO_TARGET_DIR:-$project/target} \
-        cargo install --quiet --locked \
-        --git "file://$project" --rev "$(git -C "$project" rev-parse "$1")" "${4:-devlease}" \
+    local builds=${CARGO_TARGET_DIR:-$project/target} commit
+    commit=$(git -C "$project" rev-parse "$1")
+    # Cargo would take the checkout's built crates for the commit's. It keeps those of each wrapper apart.
+    install -D <(printf '%s\n' '#!/bin/sh' 'exec "$@"') "$builds/wrappers/$commit"
+    RUSTC_WORKSPACE_WRAPPER=$builds/wrappers/$commit CARGO_BUILD_BUILD_DIR=$builds \
+        cargo install --quiet --locked --git "file://$project" --rev "$commit" "${4:-devlease}" \
         --profile "$2" --target-dir "$3/target" --root "$3"
     rm -r "$3/target"
 }
