@@ -47,4 +47,8 @@ impl AcquireError {
             format!("{owner} is not yours. Only its own user or root can do that").into(),
         )
     }
+
+    pub(super) fn released_early() -> Self {
+        Self::Programming("the lease was released before its grant".into())
+    }
 }

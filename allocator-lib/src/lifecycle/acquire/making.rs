@@ -24,7 +24,7 @@ pub(super) fn make(
         return Ok(BTreeMap::new());
     }
     let (store, id) = (&reservation.setup.store, reservation.lease.id.clone());
-    let ended = || AcquireError::Programming("the lease was released before its grant".into());
+    let ended = AcquireError::released_early;
     let mut transaction = store::lock(store)?;
     transaction.state.ledger.lease(&id).filter(|it| it.is_being_made()).ok_or_else(ended)?;
     // It keeps the slices taken while a tool of ours is at work on them, even after our death.

@@ -67,12 +67,8 @@ pub(super) fn prepare(
             .map_err(StoreError::at(&folder))
     };
     grant.supply_file =
-        records::unless_ended(store, &lease.id, write)?.ok_or_else(released_early)?;
+        records::unless_ended(store, &lease.id, write)?.ok_or_else(AcquireError::released_early)?;
     Ok(grant)
-}
-
-fn released_early() -> AcquireError {
-    AcquireError::Programming("the lease was released before its grant".into())
 }
 
 /// What a lease has of one pool.
@@ -169,7 +165,7 @@ fn make_ready(
     let is_ours =
         |it: &Lease| it.id == lease.id && (it.is_being_made() || it.state() == lease.state());
     let Some(position) = ledger.leases.iter().position(is_ours) else {
-        return Err(released_early());
+        return Err(AcquireError::released_early());
     };
     fence::record_entries(setup, lease, ledger, nodes);
     if !was_ready {
