@@ -7,6 +7,18 @@ use allocator_lib::{
     MountEdit, Owner, Pool, Vendor, VolumeEdit, VolumeOperation,
 };
 use anyhow::Result;
+use tempfile::TempDir;
+
+/// A new store with one pool, and the barrier at which its vendor meets the test.
+fn with_pool<V: Vendor + 'static>(
+    name: &str,
+    vendor: fn(Arc<Barrier>) -> V,
+) -> (TempDir, Allocator, Arc<Barrier>) {
+    let (dir, meeting) = (tempfile::tempdir().unwrap(), Arc::new(Barrier::new(2)));
+    let pool = Pool::new(name.parse().unwrap(), Arc::new(vendor(meeting.clone())));
+    let allocator = Allocator::new(dir.path(), vec![pool]).unwrap();
+    (dir, allocator, meeting)
+}
 
 /// One card, whose load meets the test once when it begins and once before it ends.
 struct Slow(Arc<Barrier>);
@@ -37,9 +49,7 @@ impl Vendor for Slow {
 
 #[test]
 fn a_lease_that_is_released_during_its_load_is_not_granted_and_frees_its_card_only_after() {
-    let (dir, meeting) = (tempfile::tempdir().unwrap(), Arc::new(Barrier::new(2)));
-    let pool = Pool::new("fpga".parse().unwrap(), Arc::new(Slow(meeting.clone())));
-    let allocator = Allocator::new(dir.path(), vec![pool]).unwrap();
+    let (_dir, allocator, meeting) = with_pool("fpga", Slow);
     let owner = Owner::current_process().unwrap();
     let acquire = |request: &str| allocator.acquire(&owner, &request.parse().unwrap());
     std::thread::scope(|scope| {
@@ -76,9 +86,7 @@ impl Vendor for SlowEdits {
 
 #[test]
 fn a_lease_that_is_released_while_it_is_prepared_is_not_granted_and_leaves_no_file() {
-    let (dir, meeting) = (tempfile::tempdir().unwrap(), Arc::new(Barrier::new(2)));
-    let pool = Pool::new("acc".parse().unwrap(), Arc::new(SlowEdits(meeting.clone())));
-    let allocator = Allocator::new(dir.path(), vec![pool]).unwrap();
+    let (dir, allocator, meeting) = with_pool("acc", SlowEdits);
     let owner = Owner::current_process().unwrap();
     std::thread::scope(|scope| {
         let preparing = scope.spawn(|| allocator.acquire(&owner, &"acc".parse().unwrap()));
@@ -130,9 +138,7 @@ impl Vendor for SlowCleanUp {
 
 #[test]
 fn a_volume_goes_with_its_last_user_even_if_that_was_being_released_already() {
-    let (dir, meeting) = (tempfile::tempdir().unwrap(), Arc::new(Barrier::new(2)));
-    let pool = Pool::new("acc".parse().unwrap(), Arc::new(SlowCleanUp(meeting.clone())));
-    let allocator = Allocator::new(dir.path(), vec![pool]).unwrap();
+    let (dir, allocator, meeting) = with_pool("acc", SlowCleanUp);
     let (owner, volume) = (Owner::current_process().unwrap(), dir.path().join("volumes/shared"));
     let [a, b] = ["acc,id=a", "acc,id=b"]
         .map(|request| allocator.acquire(&owner, &request.parse().unwrap()).unwrap().lease);
